@@ -1,0 +1,29 @@
+"""Failures that a user can act on. Each message says what is wrong, where, and what to do next."""
+
+
+class DasktokError(Exception):
+    """The base of every expected failure: shown as one message, with no traceback."""
+
+
+class UsageError(DasktokError, ValueError):
+    """An option is missing, misspelt, out of range or in conflict with another."""
+
+
+class InputError(DasktokError):
+    """The input cannot be found or read as asked."""
+
+
+class TokenizerError(DasktokError):
+    """The tokenizer cannot be loaded, or cannot do what was asked."""
+
+
+class StoreError(DasktokError):
+    """A disk or bucket refused a read or a write."""
+
+
+class ClusterError(DasktokError):
+    """The cluster cannot start, or has lost the workers that the run needs."""
+
+
+class DatasetError(DasktokError):
+    """A tokenized dataset is missing, damaged or in the way."""
