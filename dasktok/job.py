@@ -1,0 +1,107 @@
+"""The Job: all that the user asked for. Flags, variables, file keys and keywords all derive from its fields."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from dasktok.errors import UsageError
+from dasktok.options import Decides, Option, as_flag, one_of, option, positive, seconds, size, switch, text, texts
+
+TOKENS, LAYOUT, RUN = Decides
+
+# Each of Megatron's tokenizer types, and the options that it is built from.
+TOKENIZER_TYPES = {
+    "HuggingFaceTokenizer": ("tokenizer",),
+    "GPT2BPETokenizer": ("vocab_file", "merge_file"),
+    "BertWordPieceLowerCase": ("vocab_file",),
+    "BertWordPieceCase": ("vocab_file",),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked set of options. A switch left at None takes the output format's default."""
+
+    # fmt: off
+    input: tuple[str, ...] = option(
+        (), texts, TOKENS, "input", "files, folders, globs, URLs, or a Hugging Face dataset", metavar="SRC")
+    dataset_config: str | None = option(
+        None, text, TOKENS, "input", "the configuration of a Hugging Face dataset", metavar="NAME")
+    split: str | None = option(
+        None, text, TOKENS, "input", "the split of a Hugging Face dataset (train)", metavar="NAME")
+    columns: tuple[str, ...] = option(
+        ("text",), texts, TOKENS, "input", "one output for each (text); a.b reaches a nested key",
+        metavar="NAME", aliases=("json_keys",))
+
+    tokenizer: str | None = option(
+        None, text, TOKENS, "tokenizer", "a hub name, a folder or a tokenizer.json",
+        metavar="NAME", aliases=("tokenizer_model", "tokenizer_name_or_path"))
+    tokenizer_type: str | None = option(
+        None, one_of(*TOKENIZER_TYPES), TOKENS, "tokenizer", f"as in Megatron: {', '.join(TOKENIZER_TYPES)}",
+        metavar="TYPE")
+    vocab_file: str | None = option(
+        None, text, TOKENS, "tokenizer", "the vocabulary, for a --tokenizer-type that takes one", metavar="FILE")
+    merge_file: str | None = option(
+        None, text, TOKENS, "tokenizer", "the merges, for GPT2BPETokenizer", metavar="FILE")
+    trust_remote_code: bool = option(
+        False, switch, RUN, "tokenizer", "allow a tokenizer that brings its own code")
+    append_eod: bool | None = option(
+        None, switch, TOKENS, "tokenizer", "end each document with the end token (off)")
+    eod_token: str | None = option(
+        None, text, TOKENS, "tokenizer", "the end token (the tokenizer's EOS, or else its SEP)", metavar="TOKEN")
+    bos_token: str | None = option(
+        None, text, TOKENS, "tokenizer", "begin each document with this token", metavar="TOKEN")
+    add_special_tokens: bool | None = option(
+        None, switch, TOKENS, "tokenizer", "let the tokenizer add its own BOS, [CLS] or </s> (on)")
+    special_tokens_as_text: bool = option(
+        False, switch, TOKENS, "tokenizer", "encode a literal <|endoftext|> in a document as ordinary text")
+    strip: bool | None = option(
+        None, switch, TOKENS, "tokenizer", "remove whitespace from both ends of each text (off)")
+    engine: str = option(
+        "auto", one_of("auto", "reference"), RUN, "tokenizer",
+        "auto takes a fast engine where it is known to be exact; reference never does", metavar="ENGINE")
+
+    output_prefix: str = option(
+        "", text, RUN, "output", "the path that every output file's name begins with", metavar="P")
+    format: str = option(
+        "megatron", one_of("megatron"), TOKENS, "output", "the trainer's format (megatron)", metavar="FORMAT")
+    overwrite: bool = option(
+        False, switch, RUN, "output", "replace a different, finished output", explicit=True)
+
+    cluster: str = option(
+        "local", text, RUN, "cluster", "local (default), slurm, or a Dask scheduler's address", metavar="KIND")
+    jobs: int | None = option(
+        None, positive, RUN, "cluster", "batch jobs to submit (1)", metavar="N")
+    workers: int | None = option(
+        None, positive, RUN, "cluster", "local processes (the cores that this process may use)", metavar="N")
+    partition_size: int | None = option(
+        None, size, RUN, "cluster", "input for one task, such as 64MB (chosen from the input and the cluster)",
+        metavar="SIZE")
+
+    log_interval: float = option(
+        10.0, seconds, RUN, "display", "seconds between progress lines off a terminal (10); 0 shows no progress",
+        metavar="S")
+    json: bool = option(
+        False, switch, RUN, "display", "print the result as one JSON object")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        kind = self.tokenizer_type or "HuggingFaceTokenizer"
+        stray = [name for name in ("vocab_file", "merge_file") if getattr(self, name)]
+        if stray and not self.tokenizer_type:
+            raise UsageError(f"{as_flag(stray[0])} needs --tokenizer-type, such as GPT2BPETokenizer.")
+        required = ("input", *TOKENIZER_TYPES[kind], "output_prefix", "columns")
+        if missing := [as_flag(name) for name in required if not getattr(self, name)]:
+            raise UsageError(f"Missing {', '.join(missing)}. Give each as a flag, a variable or a key of dasktok.yaml.")
+        if self.output_prefix.rpartition("/")[2] in ("", ".", ".."):
+            example = f"{self.output_prefix.rstrip('/')}/corpus"
+            raise UsageError(f"--output-prefix is the start of the files' names, not a folder: try {example}.")
+        if len(set(self.columns)) < len(self.columns):
+            raise UsageError(f"--columns names a column twice: {' '.join(self.columns)}.")
+
+    def deciding(self, *what: Decides) -> dict[str, Any]:
+        """The options that decide any of `what`, by name."""
+        return {name: getattr(self, name) for name, option in OPTIONS.items() if option.decides in what}
+
+
+OPTIONS = {field.name: Option(field.name, **field.metadata) for field in dataclasses.fields(Job)}

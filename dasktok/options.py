@@ -1,0 +1,112 @@
+"""What an option is: how its value is read and checked, whether it comes from a flag, a variable, a file or Python."""
+
+import dataclasses
+import difflib
+import enum
+import math
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dasktok.errors import UsageError
+from dasktok.units import parse_size
+
+
+class Decides(enum.Enum):
+    """What changes with an option, and so what a rerun may keep when it differs."""
+
+    TOKENS = "tokens"
+    LAYOUT = "layout"
+    RUN = "run"
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    read: Callable[[Any], Any]
+    decides: Decides
+    group: str
+    help: str
+    metavar: str | None = None
+    aliases: tuple[str, ...] = ()
+    explicit: bool = False  # too consequential to be left on in a variable or a file
+
+    @property
+    def flag(self) -> str:
+        return as_flag(self.name)
+
+    @property
+    def variable(self) -> str:
+        return f"DASKTOK_{self.name.upper()}"
+
+    def value(self, raw: Any, given_as: str) -> Any:
+        try:
+            return self.read(raw)
+        except (ValueError, OverflowError) as error:
+            raise UsageError(f"{given_as} cannot be {raw!r}: {error}.") from None
+
+
+def option(default: Any, read: Callable[[Any], Any], decides: Decides, group: str, help: str, **more: Any) -> Any:
+    """A dataclass field that carries the rest of its Option."""
+    return dataclasses.field(default=default, metadata=dict(read=read, decides=decides, group=group, help=help, **more))
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or nothing."""
+    near = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def text(raw: Any) -> str:
+    value = os.fspath(raw) if isinstance(raw, os.PathLike) else raw
+    if not isinstance(value, str) or not value:
+        raise ValueError("expected some text")
+    return value
+
+
+def texts(raw: Any) -> tuple[str, ...]:
+    values = raw if isinstance(raw, Iterable) and not isinstance(raw, str | bytes | dict) else [raw]
+    return tuple(map(text, values))
+
+
+def switch(raw: Any) -> bool:
+    word = str(raw).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("expected true or false")
+    return word in ("1", "true", "yes", "on")
+
+
+def positive(raw: Any) -> int:
+    if not str(raw).strip().isdecimal() or int(raw) < 1:
+        raise ValueError("expected a whole number, 1 or more")
+    return int(raw)
+
+
+def size(raw: Any) -> int:
+    if (value := parse_size(str(raw))) < 1:
+        raise ValueError("expected at least one byte")
+    return value
+
+
+def seconds(raw: Any) -> float:
+    try:
+        value = float(raw)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError("expected a number of seconds, 0 or more")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def read(raw: Any) -> str:
+        if raw not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return str(raw)
+
+    return read

@@ -1,0 +1,105 @@
+"""From flags or keywords, variables and a settings file to one Job, in that order of precedence."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dasktok.errors import UsageError
+from dasktok.job import OPTIONS, Job
+from dasktok.options import suggestion, texts
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FILE = "dasktok.yaml"
+CONFIG_VARIABLE = "DASKTOK_CONFIG"
+_BY_NAME = {name: option for option in OPTIONS.values() for name in (option.name, *option.aliases)}
+
+
+def make_job(given: Mapping[str, Any]) -> Job:
+    """The Job for these flags or keywords. `config` names the settings file; None counts as not given."""
+    given = dict(given)
+    config = given.pop("config", None) or os.environ.get(CONFIG_VARIABLE)
+    return Job(**{**_from_file(config), **_from_variables(os.environ), **_from_keywords(given)})
+
+
+def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
+    values = {}
+    for name, raw in given.items():
+        if name not in _BY_NAME:
+            raise UsageError(f"There is no option {name}.{suggestion(name, _BY_NAME)}")
+        if raw is not None:
+            option = _BY_NAME[name]
+            values[option.name] = option.value(raw, option.flag)
+    return values
+
+
+def _from_variables(environment: Mapping[str, str]) -> dict[str, Any]:
+    known = {f"DASKTOK_{name.upper()}": option for name, option in _BY_NAME.items()}
+    values = {}
+    for variable, raw in sorted(environment.items()):
+        if not variable.startswith("DASKTOK_") or variable == CONFIG_VARIABLE or not raw:
+            continue
+        option = known.get(variable)
+        if option is None:
+            near = suggestion(variable.removeprefix("DASKTOK_"), map(str.upper, _BY_NAME))
+            log.warning("%s is not an option, and is ignored.%s", variable, near.replace("mean ", "mean DASKTOK_"))
+        elif option.explicit:
+            log.warning("%s is ignored: give %s on the command line.", variable, option.flag)
+        else:
+            values[option.name] = option.value(_words(raw) if option.read is texts else raw, variable)
+    return values
+
+
+def _words(value: str) -> list[str]:
+    """A variable's items, split as a shell would, unless the whole of it names a file."""
+    try:
+        return [value] if os.path.exists(value) else shlex.split(value)
+    except ValueError:
+        return [value]
+
+
+def _from_file(config: str | os.PathLike[str] | None) -> dict[str, Any]:
+    path = Path(config or DEFAULT_FILE).expanduser()
+    if not config and not path.exists():
+        return {}
+    values = {}
+    for key, raw in read_yaml(path).items():
+        name = str(key).lstrip("-").replace("-", "_")
+        if name not in _BY_NAME:
+            raise UsageError(f"{path} has the key {key}, which is not an option.{suggestion(name, _BY_NAME)}")
+        option = _BY_NAME[name]
+        if option.explicit:
+            log.warning("%s in %s is ignored: give %s on the command line.", key, path, option.flag)
+        elif raw is not None:
+            values[option.name] = option.value(raw, f"{key} in {path}")
+    log.info("Settings   %s", path)
+    return values
+
+
+def read_yaml(path: Path, *, typed: bool = False) -> dict[Any, Any]:
+    """A YAML mapping. Scalars stay as they were written (`no`, `007`); `typed` reads decimals and switches too."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    def number(loader: Loader, node: Any) -> Any:
+        # YAML reads 12:00:00 as 43200, which a scheduler would take for minutes.
+        return int(node.value) if typed and node.value.isdecimal() else node.value
+
+    Loader.add_constructor("tag:yaml.org,2002:int", number)
+    for kind in ("float", "timestamp") if typed else ("float", "timestamp", "bool"):
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", Loader.construct_scalar)
+    try:
+        with path.open("rb") as file:
+            settings = yaml.load(file, Loader)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict | None):
+        raise UsageError(f"{path} must hold `key: value` lines.")
+    return settings or {}
