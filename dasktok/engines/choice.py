@@ -1,0 +1,33 @@
+"""The fast engines, and which of them a tokenizer gets."""
+
+from collections.abc import Callable
+
+from dasktok.engines.engine import Engine, NotSupported
+from dasktok.engines.fast_bpe import FastBPE
+from dasktok.engines.probe import first_difference, probe, probe_texts
+from dasktok.engines.recipe import Recipe
+from dasktok.engines.reference import Backend
+
+REFERENCE = "reference"
+
+# In order of preference. Each raises NotSupported for a tokenizer that is not on its allow-list.
+FAST_ENGINES: dict[str, Callable[[bytes, Recipe, Backend], Engine]] = {
+    "fastokens": FastBPE,
+}
+
+
+def choose_engine(spec: bytes, recipe: Recipe, reference: Backend) -> tuple[str, str]:
+    """The name of the first engine that takes the tokenizer and passes the probe, and the reason for the user."""
+    texts = probe_texts(reference.added_tokens())
+    obstacles = []
+    for name, build in FAST_ENGINES.items():
+        try:
+            engine = build(spec, recipe, reference)
+        except NotSupported as obstacle:
+            obstacles.append(str(obstacle))
+            continue
+        text = first_difference(texts, probe(engine, texts), probe(reference, texts))
+        if text is None:
+            return name, "the tokenizer is on the allow-list and passed the probe"
+        obstacles.append(f"{name} gave other ids for {text}")
+    return REFERENCE, f"no fast path for this tokenizer: {'; '.join(obstacles)}"

@@ -1,0 +1,83 @@
+"""Cells to documents, by Megatron's rules, on any engine."""
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dasktok.engines.choice import FAST_ENGINES, REFERENCE
+from dasktok.engines.engine import Encoded, Engine, NotSupported, UnencodableText
+from dasktok.engines.pretrained import PretrainedEngine, PretrainedSpec
+from dasktok.engines.recipe import Recipe
+from dasktok.engines.reference import Backend
+from dasktok.engines.sampling import SampledEngine
+from dasktok.errors import TokenizerError
+from dasktok.tokens import Cell, Tokens, running_total
+
+
+class Encoder:
+    """Slow to build and faster once warm, so a worker keeps one. Threads may share it."""
+
+    def __init__(self, recipe: Recipe, spec: bytes, engine: str) -> None:
+        self._recipe = recipe
+        self._engine = _build_engine(recipe, spec, engine)
+
+    def encode(self, cells: list[Cell], dtype: DTypeLike) -> Tokens:
+        """One document for each cell, with a sequence for each of its texts that gives any id."""
+        id_type = np.dtype(dtype)
+        if self._recipe.vocab_size - 1 > np.iinfo(id_type).max:
+            raise TokenizerError(f"The {self._recipe.vocab_size:,} ids of the tokenizer do not fit in {id_type}.")
+        texts, cell_of_text = _flatten(cells)
+        if self._recipe.strip:
+            texts = [text.strip() for text in texts]
+        try:
+            encoded = self._engine.encode(texts)
+        except UnencodableText as error:
+            raise UnencodableText(int(cell_of_text[error.index]), error.reason) from None
+        return _assemble(encoded, cell_of_text, len(cells), self._recipe, id_type)
+
+
+def _build_engine(recipe: Recipe, spec: bytes, name: str) -> Engine:
+    if pretrained := PretrainedSpec.parse(spec):
+        return PretrainedEngine(pretrained.load(), recipe)
+    reference = Backend(spec, recipe.special_tokens_as_text)
+    if name == REFERENCE:
+        return reference
+    try:
+        return SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference)
+    except NotSupported as obstacle:
+        raise TokenizerError(
+            f"This worker cannot use the {name} engine: {obstacle}. "
+            "Give it the driver's environment, or run with --engine reference."
+        ) from obstacle
+
+
+def _flatten(cells: list[Cell]) -> tuple[list[str], NDArray[np.int64]]:
+    """Every text, and the cell that each is from."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if len(texts) == len(cells):
+        return texts, np.arange(len(cells))
+    lists = [[cell] if isinstance(cell, str) else cell or [] for cell in cells]
+    return [text for items in lists for text in items], np.repeat(np.arange(len(cells)), list(map(len, lists)))
+
+
+def _assemble(
+    encoded: Encoded, cell_of_text: NDArray[np.int64], documents: int, recipe: Recipe, id_type: np.dtype
+) -> Tokens:
+    lengths = np.diff(encoded.bounds) + len(recipe.prefix_ids) + len(recipe.suffix_ids)
+    kept = np.flatnonzero(lengths)
+    lengths, starts, ends = lengths[kept], encoded.bounds[kept], encoded.bounds[kept + 1]
+    sequences = np.bincount(cell_of_text[kept], minlength=documents)
+    document_bounds = running_total(sequences[sequences > 0])
+
+    # A table of what may be inserted: a row for each sequence, a column for each id, in the order of the output.
+    before, after = (recipe.bos_id or 0, *recipe.prefix_ids), (*recipe.suffix_ids, recipe.eod_id or 0)
+    places = np.column_stack([starts] * len(before) + [ends] * len(after))
+    wanted = np.ones(places.shape, bool)
+    wanted[:, [0, -1]] = False
+    wanted[document_bounds[:-1], 0] = recipe.bos_id is not None
+    wanted[document_bounds[1:] - 1, -1] = recipe.eod_id is not None
+    lengths += wanted[:, [0, -1]].sum(axis=1)
+
+    ids = encoded.ids.astype(id_type, copy=False)
+    if wanted.any():
+        ids = np.insert(ids, places[wanted], np.broadcast_to(before + after, places.shape)[wanted])
+    return Tokens(ids, lengths.astype(np.int32), sequences.astype(np.int32))

@@ -1,0 +1,68 @@
+"""What every engine takes, gives and raises."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dasktok.errors import InputError
+from dasktok.tokens import running_total
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The ids of several texts, back to back. A text may have none."""
+
+    ids: NDArray[np.uint32]
+    bounds: NDArray[np.int64]  # 0, then the end of each text's ids
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[list[int]]) -> Self:
+        bounds = running_total([len(row) for row in rows])
+        return cls(np.fromiter(chain.from_iterable(rows), np.uint32, bounds[-1]), bounds)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.from_lists([])
+        lengths = np.concatenate([np.diff(part.bounds) for part in parts])
+        return cls(np.concatenate([part.ids for part in parts]), running_total(lengths))
+
+    def __getitem__(self, index: int) -> NDArray[np.uint32]:
+        return self.ids[self.bounds[index] : self.bounds[index + 1]]
+
+    def to_lists(self) -> list[list[int]]:
+        return [self[index].tolist() for index in range(len(self.bounds) - 1)]
+
+
+class Engine(Protocol):
+    def encode(self, texts: list[str]) -> Encoded:
+        """Each text's ids, less those that the Recipe lists. Safe to call from several threads."""
+
+
+class NotSupported(Exception):
+    """A fast engine does not take this tokenizer. The message says why, as a clause."""
+
+
+class UnencodableText(InputError):
+    """The reference engine refuses the text at `index` of a batch."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index = index
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the text cannot be tokenized: {self.reason}"
+
+    @classmethod
+    def explain(cls, index: int, text: str, error: Exception) -> Self:
+        """Name the usual culprit, which the libraries report only as a wrong type."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as broken:
+            return cls(index, f"character {broken.start} is a lone surrogate, U+{ord(text[broken.start]):04X}")
+        return cls(index, str(error))

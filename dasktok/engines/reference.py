@@ -1,0 +1,88 @@
+"""The reference engine, and every other use of the `tokenizers` library."""
+
+import os
+from collections.abc import Iterator
+from typing import Self
+
+from dasktok.engines.engine import Encoded, UnencodableText
+from dasktok.errors import TokenizerError
+
+# The library holds some 150 bytes for each character that it is given at once.
+CHARACTERS_AT_ONCE = 128 * 1024
+TEXTS_AT_ONCE = 4096
+
+
+class Backend:
+    """A `tokenizer.json`, loaded so that it gives whole texts and the same ids every time."""
+
+    def __init__(self, spec: bytes, special_tokens_as_text: bool = False) -> None:
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        from tokenizers import Tokenizer
+
+        self._tokenizer = Tokenizer.from_buffer(spec)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = special_tokens_as_text
+        if getattr(self._tokenizer.model, "dropout", None) is not None:
+            self._tokenizer.model.dropout = None
+
+    @classmethod
+    def from_file(cls, path: str, special_tokens_as_text: bool = False) -> Self:
+        try:
+            with open(path, "rb") as file:
+                return cls(file.read(), special_tokens_as_text)
+        except (OSError, ValueError) as error:
+            raise TokenizerError(
+                f"Cannot read {path} as a tokenizer.json: {error}. "
+                "Give --tokenizer a hub name, a tokenizer's folder or its tokenizer.json."
+            ) from error
+
+    def spec(self) -> bytes:
+        return self._tokenizer.to_str().encode()
+
+    def vocabulary(self) -> dict[str, int]:
+        return self._tokenizer.get_vocab(with_added_tokens=True)
+
+    def added_tokens(self) -> list[str]:
+        return [token.content for _, token in sorted(self._tokenizer.get_added_tokens_decoder().items())]
+
+    def special_ids(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """The ids that the post-processor puts before and after a text, or None if it does anything else."""
+        marker = self._tokenizer.encode("", add_special_tokens=False)
+        unused_id = 2**32 - 1
+        marker.pad(1, pad_id=unused_id)
+        ids = self._tokenizer.post_process(marker).ids
+        if ids.count(unused_id) != 1:
+            return None
+        text_at = ids.index(unused_id)
+        return tuple(ids[:text_at]), tuple(ids[text_at + 1 :])
+
+    def normalize(self, text: str) -> str:
+        return self._tokenizer.normalizer.normalize_str(text)
+
+    def encode(self, texts: list[str]) -> Encoded:
+        try:
+            return Encoded.join([self._encode_at_once(batch) for batch in _small_batches(texts)])
+        except Exception:  # the library raises bare Exceptions, and does not say for which text
+            for index, text in enumerate(texts):
+                try:
+                    self._encode_at_once([text])
+                except Exception as error:
+                    raise UnencodableText.explain(index, text, error) from error
+            raise
+
+    def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
+
+    def _encode_at_once(self, texts: list[str]) -> Encoded:
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return Encoded.from_lists([encoding.ids for encoding in encodings])
+
+
+def _small_batches(texts: list[str]) -> Iterator[list[str]]:
+    start = characters = 0
+    for end, text in enumerate(texts, 1):
+        characters += len(text)
+        if characters >= CHARACTERS_AT_ONCE or end - start == TEXTS_AT_ONCE or end == len(texts):
+            yield texts[start:end]
+            start, characters = end, 0
