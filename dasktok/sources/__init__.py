@@ -1,0 +1,26 @@
+"""The input: which files it is, how they are cut into partitions, and the rows that each cut holds.
+
+The driver calls `resolve`, `check` and `partition`; a worker calls `read` on each span of its partition.
+"""
+
+from dasktok.sources.files import DatasetOrigin, InputFile, Source
+from dasktok.sources.kinds import check, missing_column, read
+from dasktok.sources.partitions import Partition, Span, partition
+from dasktok.sources.resolution import resolve
+from dasktok.sources.rows import BadRow, Batch, Reading
+
+__all__ = [
+    "BadRow",
+    "Batch",
+    "DatasetOrigin",
+    "InputFile",
+    "Partition",
+    "Reading",
+    "Source",
+    "Span",
+    "check",
+    "missing_column",
+    "partition",
+    "read",
+    "resolve",
+]

@@ -1,0 +1,94 @@
+"""A file's bytes, with compression and wide encodings taken off. Its first bytes decide, never its name."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import IO
+
+from dasktok.errors import InputError
+from dasktok.sources.compression import compression_of, inflate
+from dasktok.sources.files import InputFile
+from dasktok.stores import store_for
+
+# A file up to this size takes a single request.
+HEAD_BYTES = 64 << 10
+_SNIFFED_BYTES = 1 << 10
+
+# UTF-32 goes first, as its little-endian mark begins with UTF-16's.
+_WIDE_ENCODINGS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+class Content:
+    """One reader's view of a file."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        self.position = 0  # how far into the stored bytes the reader has come
+        self._store = store_for(file.url)
+        self._stored_head = b"".join(self._fetch(0, min(file.size, HEAD_BYTES)))
+        self._compression = compression_of(self._stored_head)
+        inflated_head = _head(self._inflated())
+        self._encoding = next((name for name, bom in _WIDE_ENCODINGS.items() if inflated_head.startswith(bom)), None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the stored bytes are the content, so that a reader can begin anywhere."""
+        return not (self._compression or self._encoding)
+
+    @cached_property
+    def head(self) -> bytes:
+        return _head(self.whole())
+
+    def whole(self) -> Iterator[bytes]:
+        chunks = self._inflated()
+        return _as_utf8(chunks, self._encoding, self.file.url) if self._encoding else chunks
+
+    def stored(self, start: int, stop: int) -> Iterator[bytes]:
+        stop = min(stop, self.file.size)
+        known = self._stored_head[start:stop]
+        self.position = start
+        for chunk in chain([known] if known else [], self._fetch(start + len(known), stop)):
+            self.position += len(chunk)
+            yield chunk
+
+    def open(self) -> IO[bytes]:
+        return self._store.open(self.file.url, self.file.size)
+
+    def _inflated(self) -> Iterator[bytes]:
+        chunks = self.stored(0, self.file.size)
+        return inflate(chunks, self._compression, self.file.url) if self._compression else chunks
+
+    def _fetch(self, start: int, stop: int) -> Iterator[bytes]:
+        if start >= stop:
+            return
+        for chunk in self._store.stream(self.file.url, start, stop):
+            start += len(chunk)
+            yield chunk
+        if start != stop:
+            raise InputError(
+                f"{self.file.url} changed during the run: it no longer has {self.file.size:,} bytes. "
+                "Run again once nothing writes to it."
+            )
+
+
+def _head(chunks: Iterable[bytes]) -> bytes:
+    head = b""
+    for chunk in chunks:
+        head += chunk[:HEAD_BYTES]
+        if len(head) >= _SNIFFED_BYTES:
+            break
+    return head
+
+
+def _as_utf8(chunks: Iterable[bytes], encoding: str, url: str) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(chunks, encoding):
+            yield text.encode()
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{url} begins as {encoding.upper()} but does not go on so ({error.reason}). Save it again as UTF-8."
+        ) from None
