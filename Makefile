@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+
+.PHONY: demo test lint bench oracles
+
+demo: .venv/installed
+	$(BIN)/python -m dasktok --input examples/sample.jsonl --tokenizer openai-community/gpt2 \
+		--append-eod --output-prefix demo/sample
+	$(BIN)/python -c 'import dasktok; print(dasktok.open("demo/sample").text(0))'
+
+test: .venv/installed
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
+
+oracles: .venv-oracles/installed
+
+.venv/installed: setup.cfg pyproject.toml | .venv/bin/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+# The trainers' packages pin versions that dasktok should not be held to, so they live apart.
+# pip installs torch, because it honours a machine's settings for a CPU build and uv does not.
+.venv-oracles/installed: | .venv-oracles/bin/uv
+	.venv-oracles/bin/python -m pip install --quiet $(TORCH)
+	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python $(TORCH) numpy megatron-core==0.16.1
+	touch $@
+
+%/bin/uv:
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet uv
