@@ -31,7 +31,7 @@ def reporting_damage(content: Content, kind: str) -> Iterator[None]:
 
 
 def column_names(fields: Iterable[pa.Field], parent: str = "") -> list[str]:
-    names = []
+    names: list[str] = []
     for field in fields:
         name = parent + field.name
         names += column_names(field.type, f"{name}.") if pa.types.is_struct(field.type) else [name]

@@ -14,6 +14,8 @@ try:
 except ImportError:
     fastest_zlib = zlib  # type: ignore[misc]
 
+_DAMAGE: tuple[Any, ...] = (zlib.error, fastest_zlib.error, zstandard.ZstdError)
+
 
 @dataclass(frozen=True)
 class Compression:
@@ -53,7 +55,7 @@ def inflate(chunks: Iterable[bytes], compression: Compression, url: str) -> Iter
             frame = frame or new_frame()
             try:
                 inflated = frame.decompress(piece)
-            except (fastest_zlib.error, zstandard.ZstdError) as error:
+            except _DAMAGE as error:
                 raise InputError(f"{url} is damaged {compression.name} data ({error}). Fetch it again.") from None
             if inflated:
                 yield inflated

@@ -29,7 +29,10 @@ class Content:
         self.file = file
         self.position = 0  # how far into the stored bytes the reader has come
         self._store = store_for(file.url)
-        self._stored_head = b"".join(self._fetch(0, min(file.size, HEAD_BYTES)))
+        # Asked of an empty file too: a broken link is listed as one, and so is a file that is about to be filled.
+        self._stored_head = self._store.read(file.url, 0, HEAD_BYTES)
+        if len(self._stored_head) != min(file.size, HEAD_BYTES):
+            raise self._changed()
         self._compression = compression_of(self._stored_head)
         inflated_head = _head(self._inflated())
         self._encoding = next((name for name, bom in _WIDE_ENCODINGS.items() if inflated_head.startswith(bom)), None)
@@ -69,10 +72,13 @@ class Content:
             start += len(chunk)
             yield chunk
         if start != stop:
-            raise InputError(
-                f"{self.file.url} changed during the run: it no longer has {self.file.size:,} bytes. "
-                "Run again once nothing writes to it."
-            )
+            raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"{self.file.url} changed during the run: it no longer has {self.file.size:,} bytes. "
+            "Run again once nothing writes to it."
+        )
 
 
 def _head(chunks: Iterable[bytes]) -> bytes:

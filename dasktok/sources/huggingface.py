@@ -3,24 +3,26 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from dasktok.errors import InputError
 from dasktok.sources.files import DatasetOrigin, InputFile, Source, named_as_data
+from dasktok.sources.listing import is_output
 from dasktok.stores import Entry, absolute, store_for
 
 DEFAULT_SPLIT = "train"
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _CARD_WITH_CONFIGS = re.compile(rb"\s*---\r?\n((?!---).*\n)*?configs:")
+# As a dataset's name, each of these would mean the files of that kind in the working folder.
 _READABLE_BUILDERS = ("json", "parquet", "arrow")
 # With one of these in its card, a dataset's rows are not simply those of its files.
 _READER_OPTIONS = ("field", "filters", "columns")
 
 
 def could_be_name(given: str) -> bool:
-    return bool(_NAME.fullmatch(given)) and not named_as_data(given)
+    return bool(_NAME.fullmatch(given)) and not named_as_data(given) and given not in _READABLE_BUILDERS
 
 
 def of_name(name: str, config: str | None, split: str | None) -> Source:
@@ -31,7 +33,9 @@ def of_name(name: str, config: str | None, split: str | None) -> Source:
     return Source(_pick(urls, listed, name), dataset=DatasetOrigin(name, builder.config.name, split, builder.hash))
 
 
-def of_folder(folder: str, entries: list[Entry], config: str | None, split: str | None) -> Source | None:
+def of_folder(
+    folder: str, entries: Sequence[Entry], config: str | None, split: str | None, output_prefix: str | None
+) -> Source | None:
     """The dataset in a folder, or None if that is a plain folder of files."""
     folder = folder.rstrip("/")
     urls = {entry.url for entry in entries}
@@ -53,11 +57,12 @@ def of_folder(folder: str, entries: list[Entry], config: str | None, split: str 
         )
     builder = _load_builder(folder, config)
     split = split or DEFAULT_SPLIT
-    files = _pick(map(absolute, _data_files(builder, folder, split)), entries, folder)
+    found = map(absolute, _data_files(builder, folder, split))
+    files = _pick((url for url in found if not is_output(url, output_prefix)), entries, folder)
     return Source(files, dataset=DatasetOrigin(folder, builder.config.name, split, None))
 
 
-def _of_saved(name: str, folder: str, entries: list[Entry], config: str | None, split: str) -> Source:
+def _of_saved(name: str, folder: str, entries: Sequence[Entry], config: str | None, split: str) -> Source:
     if config:
         raise InputError(f"{name} was written by save_to_disk, which keeps one config only. Drop --dataset-config.")
     urls = [f"{folder}/{file['filename']}" for file in _saved_field(f"{folder}/state.json", "_data_files")]

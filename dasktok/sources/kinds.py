@@ -1,6 +1,7 @@
 """The table of input kinds, and reading a file as the kind that its first bytes show."""
 
 import codecs
+import heapq
 import logging
 import re
 import time
@@ -60,10 +61,11 @@ def read(span: Span, reading: Reading) -> Iterator[Batch]:
 
 
 def check(source: Source, reading: Reading) -> None:
-    """Try the first, middle and last file, so that the usual mistakes cost no cluster time."""
+    """Try the first, last and smallest file, so that the usual mistakes cost no cluster time."""
     deadline = time.monotonic() + SEARCH_SECONDS
-    files = [file for file in source.files if file.size]
-    for file in dict.fromkeys([files[0], files[len(files) // 2], files[-1]] if files else []):
+    filled = [file for file in source.files if file.size]
+    smallest = heapq.nsmallest(1, source.files, key=lambda file: file.size)  # a broken link or a pointer, if any is
+    for file in dict.fromkeys([*filled[:1], *filled[-1:], *smallest]):
         try:
             _find_columns(file, reading, deadline)
         except BadRow as bad:

@@ -1,12 +1,13 @@
 """Which files of a folder or a glob are data."""
 
+import glob
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from dasktok.errors import InputError
 from dasktok.sources.files import InputFile, Source, named_as_data
-from dasktok.stores import Entry
+from dasktok.stores import Entry, store_for
 
 WILDCARD = re.compile(r"[*?\[]")
 
@@ -15,7 +16,7 @@ _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_\d
 _ABOUT_THE_DATA = re.compile(
     r"(README|LICENSE)(\.(md|txt|rst))?|.*\.(md|crc|md5|sha256|manifest\.json)|dataset_(infos?|dict)\.json"
 )
-_OUTPUT_AFTER_PREFIX = re.compile(r"\.shards(/.*)?|\.manifest\.json|[._][^/]*\.(bin|idx|rows)")
+_OUTPUT_AFTER_PREFIX = re.compile(r"\.shards(/.*)?|\.manifest\.json|[._][^/]*\.(bin|idx|sources)")
 
 
 def of_folder(folder: str, entries: Iterable[Entry], output_prefix: str | None) -> Source:
@@ -23,10 +24,31 @@ def of_folder(folder: str, entries: Iterable[Entry], output_prefix: str | None) 
     return _select(folder, folder.rstrip("/") + "/", entries, output_prefix, named_as_data)
 
 
-def of_glob(pattern: str, entries: Iterable[Entry], output_prefix: str | None) -> Source:
-    """Whatever their endings, as the pattern has already chosen."""
-    root = WILDCARD.split(pattern)[0].rpartition("/")[0] + "/"
-    return _select(pattern, root, entries, output_prefix, lambda url: True)
+def of_glob(pattern: str, output_prefix: str | None) -> Source:
+    """The matches whatever their endings, as the pattern has already chosen, and the data in matching folders."""
+    store, root = store_for(pattern), _literal_root(pattern)
+    matches = store.glob(glob.escape(root) + pattern.removeprefix(root))
+    if not matches:
+        raise InputError(f"--input {pattern} matches no file. Check the pattern.")
+    matched = {match.url: match for match in matches if not match.is_folder}
+    below = {entry.url: entry for match in matches if match.is_folder for entry in store.list(match.url)}
+    entries = (below | matched).values()
+    return _select(pattern, root, entries, output_prefix, lambda url: url in matched or named_as_data(url))
+
+
+def is_output(url: str, prefix: str | None) -> bool:
+    """Whether the job itself wrote the file. Taking it in would change the input of a rerun."""
+    return bool(prefix and url.startswith(prefix) and _OUTPUT_AFTER_PREFIX.fullmatch(url, len(prefix)))
+
+
+def _literal_root(pattern: str) -> str:
+    """The folders that the pattern begins with. Those that exist, like `run [2]`, are no part of the pattern."""
+    root = ""
+    for name in pattern.split("/")[:-1]:
+        if WILDCARD.search(name) and not store_for(pattern).stat(root + name):
+            break
+        root += f"{name}/"
+    return root
 
 
 def _select(
@@ -35,13 +57,13 @@ def _select(
     hidden_but_asked_for = [part for part in asked[len(root) :].split("/") if part.startswith(".")]
     files, left_out = [], []
     for entry in sorted(entries, key=lambda entry: entry.url):
-        parts = entry.url[len(root) :].split("/")
-        if _is_hidden(parts, hidden_but_asked_for) or _MARKER.fullmatch(parts[-1]) or _is_output(entry, output_prefix):
+        url, parts = entry.url, entry.url[len(root) :].split("/")
+        if _is_hidden(parts, hidden_but_asked_for) or _MARKER.fullmatch(parts[-1]) or is_output(url, output_prefix):
             continue
-        if is_data(entry.url) and not _ABOUT_THE_DATA.fullmatch(parts[-1]):
+        if is_data(url) and not _ABOUT_THE_DATA.fullmatch(parts[-1]):
             files.append(InputFile.of(entry))
         else:
-            left_out.append(entry.url)
+            left_out.append(url)
     if not files:
         found = f" It has {len(left_out)} other files, such as {left_out[0]}." if left_out else ""
         raise InputError(f"--input {asked} holds no JSON Lines, Parquet or Arrow file.{found} Name the data's files.")
@@ -51,10 +73,6 @@ def _select(
 
 def _is_hidden(parts: list[str], asked_for: list[str]) -> bool:
     return any(part.startswith(".") and not any(fnmatchcase(part, name) for name in asked_for) for part in parts)
-
-
-def _is_output(entry: Entry, prefix: str | None) -> bool:
-    return bool(prefix and entry.url.startswith(prefix) and _OUTPUT_AFTER_PREFIX.fullmatch(entry.url, len(prefix)))
 
 
 def _refuse_saved_datasets(files: list[InputFile], left_out: list[str]) -> None:

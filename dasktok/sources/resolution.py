@@ -35,16 +35,10 @@ def _resolve_one(given: str, config: str | None, split: str | None, output_prefi
         if not entry.is_folder:
             return Source((InputFile.of(entry),))
         entries = store.list(url)
-        return huggingface.of_folder(url, entries, config, split) or listing.of_folder(url, entries, output_prefix)
+        dataset = huggingface.of_folder(url, entries, config, split, output_prefix)
+        return dataset or listing.of_folder(url, entries, output_prefix)
     if listing.WILDCARD.search(given):
-        found = {
-            entry.url: entry
-            for match in store.glob(url)
-            for entry in (store.list(match.url) if match.is_folder else [match])
-        }
-        if not found:
-            raise InputError(f"--input {given} matches no file. Check the pattern.")
-        return listing.of_glob(url, found.values(), output_prefix)
+        return listing.of_glob(url, output_prefix)
     if huggingface.could_be_name(given):
         return huggingface.of_name(given, config, split)
     raise InputError(f"--input {given} does not exist{'' if url == given else f' (looked for {url})'}. Check the path.")

@@ -1,0 +1,58 @@
+"""Reading a source from end to end, as the pipeline does, with no cluster."""
+
+import json
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+from dasktok import sources
+
+
+@dataclass
+class Result:
+    cells: list  # for each column
+    places: list = field(default_factory=list)  # (row, line) within the file
+    lines_read: int = 0
+    repaired: int = 0
+
+
+def resolve(*inputs, split=None, dataset_config=None, output_prefix="/nowhere/out"):
+    options = {"split": split, "dataset_config": dataset_config, "output_prefix": str(output_prefix)}
+    return sources.resolve(SimpleNamespace(input=tuple(map(str, inputs)), **options))
+
+
+def read_all(source, columns=("text",), size=1 << 30):
+    result = Result([[] for _ in columns])
+    for span in (span for part in sources.partition(source, size) for span in part.spans):
+        if span.start == 0:
+            rows_before = lines_before = 0
+        try:
+            batches = list(sources.read(span, sources.Reading(columns)))
+        except sources.BadRow as bad:
+            raise bad.located(rows_before, lines_before) from None
+        assert sum(batch.stored_bytes for batch in batches) == span.size
+        for batch in batches:
+            for column, cells in zip(result.cells, batch.cells, strict=True):
+                assert len(cells) == len(batch.rows) == batch.rows_read
+                column += cells
+            result.places += zip(
+                (batch.rows + rows_before).tolist(), (batch.lines + lines_before).tolist(), strict=True
+            )
+            result.repaired += batch.repaired
+            result.lines_read += batch.lines_read
+        rows_before += sum(batch.rows_read for batch in batches)
+        lines_before += sum(batch.lines_read for batch in batches)
+    return result
+
+
+def texts(path, column="text", size=1 << 30, **options):
+    return read_all(resolve(path, **options), (column,), size).cells[0]
+
+
+def jsonl(*texts):
+    return b"".join(json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n" for text in texts)
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path

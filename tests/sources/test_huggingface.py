@@ -1,0 +1,141 @@
+import gzip
+import io
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dasktok.errors import InputError
+from dasktok.sources import DatasetOrigin
+from tests.sources.reading import jsonl, resolve, texts, write
+
+CARD = """---
+configs:
+- config_name: en
+  data_files:
+  - split: train
+    path: [en/z.jsonl, en/a 1.jsonl]
+  - split: test
+    path: en/test.jsonl
+- config_name: fr
+  data_files: fr/*.jsonl
+---
+"""
+FILES = {
+    "README.md": CARD.encode(),
+    "en/z.jsonl": jsonl("first"),
+    "en/a 1.jsonl": jsonl("second", "third"),
+    "en/test.jsonl": jsonl("held out"),
+    "fr/a.jsonl": jsonl("premier"),
+}
+
+
+@pytest.fixture(scope="module")
+def call(hub):
+    """Calls a function in a process whose clients know only the tests' hub."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with patch.dict(os.environ, hub.env):
+            pool.submit(int).result()
+        yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
+
+
+@pytest.fixture(params=["hub", "folder"])
+def dataset(request, hub, tmp_path):
+    if request.param == "hub":
+        hub.publish("tests/carded", FILES)
+        return "tests/carded"
+    for name, data in FILES.items():
+        write(tmp_path / name, data)
+    return tmp_path
+
+
+def test_a_config_and_split_give_their_files_in_the_cards_order(call, dataset):
+    assert call(texts, dataset, dataset_config="en", size=20) == ["first", "second", "third"]
+    assert call(texts, dataset, dataset_config="en", split="test") == ["held out"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "--dataset-config.*'en', 'fr'"),
+        ({"dataset_config": "de"}, "--dataset-config.*'en', 'fr'"),
+        ({"dataset_config": "en", "split": "dev"}, "--split: train, test"),
+    ],
+)
+def test_a_wrong_config_or_split_lists_the_choices(call, dataset, options, message):
+    with pytest.raises(InputError, match=message):
+        call(resolve, dataset, **options)
+
+
+def test_a_dataset_folder_does_not_take_in_the_jobs_own_output(call, tmp_path):
+    for name in ("a.jsonl", "out.manifest.json", "out.shards/plan.json"):
+        write(tmp_path / name, jsonl(name))
+    assert call(texts, tmp_path, split="train", output_prefix=tmp_path / "out") == ["a.jsonl"]
+
+
+def test_parquet_on_the_hub_is_pinned_to_a_commit_and_read_in_place(call, hub):
+    rows, stored = [f"row {number}" for number in range(9)], io.BytesIO()
+    pq.write_table(pa.table({"text": rows}), stored, row_group_size=2)
+    commit = hub.publish("tests/tables", {"data/train-00000-of-00001.parquet": stored.getvalue()})
+    source = call(resolve, "tests/tables")
+    assert source.dataset == DatasetOrigin("tests/tables", "default", "train", commit)
+    assert commit in source.files[0].url
+    assert call(texts, "tests/tables", size=400) == rows
+
+
+def test_resolving_makes_no_request_for_each_file(call, hub):
+    hub.publish("tests/many", {f"data/train-{number:02}.jsonl.gz": gzip.compress(jsonl("a")) for number in range(60)})
+    before = len(hub.requests)
+    assert len(call(resolve, "tests/many").files) == 60
+    assert len(hub.requests) - before < 30
+
+
+def test_an_empty_file_on_the_hub_has_no_rows(call, hub):
+    hub.publish("tests/sparse", {"a.jsonl": jsonl("only"), "b.jsonl": b""})
+    assert call(texts, "tests/sparse") == ["only"]
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "message"),
+    [
+        ("absent", None, "neither a path that exists nor a dataset"),
+        ("gated", {"README.md": "", "a.jsonl": jsonl("a")}, "gated.*hf auth login"),
+        ("scripted", {"scripted.py": "", "a.jsonl": jsonl("a")}, "loading script"),
+        ("sheets", {"a.csv": "text\na\n"}, "made of csv files"),
+        (
+            "wrapped",
+            {"README.md": "---\nconfigs:\n- {config_name: a, data_files: a.json, field: rows}\n---\n", "a.json": "{}"},
+            "option 'field'",
+        ),
+    ],
+)
+def test_a_dataset_that_cannot_be_read_says_why(call, hub, name, files, message):
+    if files:
+        hub.publish(f"tests/{name}", files, gated=name == "gated")
+    with pytest.raises(InputError, match=message):
+        call(resolve, f"tests/{name}")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    from datasets import Dataset, DatasetDict
+
+    folder = tmp_path_factory.mktemp("parent") / "saved"
+    splits = {"train": Dataset.from_dict({"text": ["a", "b", "c"]}), "test": Dataset.from_dict({"text": ["d"]})}
+    DatasetDict(splits).save_to_disk(folder, num_shards={"train": 2, "test": 1})
+    write(folder / "train/cache-0123.arrow", next(folder.glob("test/*.arrow")).read_bytes())
+    return folder
+
+
+def test_a_saved_dataset_gives_its_listed_files_and_never_its_caches(saved):
+    assert texts(saved) == texts(saved / "train", size=100) == ["a", "b", "c"]
+    assert texts(saved, split="test") == ["d"]
+
+
+def test_a_saved_dataset_is_not_read_as_loose_files(saved):
+    with pytest.raises(InputError, match="Name that folder itself"):
+        resolve(saved.parent)
