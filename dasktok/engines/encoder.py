@@ -22,7 +22,7 @@ class Encoder:
 
     def encode(self, cells: list[Cell], dtype: DTypeLike) -> Tokens:
         """One document for each cell, with a sequence for each of its texts that gives any id."""
-        id_type = np.dtype(dtype)
+        id_type: np.dtype = np.dtype(dtype)
         if self._recipe.vocab_size - 1 > np.iinfo(id_type).max:
             raise TokenizerError(f"The {self._recipe.vocab_size:,} ids of the tokenizer do not fit in {id_type}.")
         texts, cell_of_text = _flatten(cells)

@@ -155,9 +155,9 @@ def _check_added_tokens(added: list[dict[str, Any]]) -> None:
         others = {token for other in kinds if other != kind for token in kinds[other]}
         beginnings = {token[:end] for token in others for end in range(1, len(token) + 1)}
         holds_another = _any_of(others).search
-        for token in sorted(tokens) if others else ():
-            if holds_another(token) or any(token[start:] in beginnings for start in range(len(token))):
-                raise NotSupported(f"its added token {token!r} can overlap one of another kind")
+        for text in sorted(tokens):
+            if holds_another(text) or any(text[start:] in beginnings for start in range(len(text))):
+                raise NotSupported(f"its added token {text!r} can overlap one of another kind")
 
 
 def _any_of(strings: Iterable[str]) -> re.Pattern[str]:

@@ -27,13 +27,13 @@ class SampledEngine:
         self._seconds_to_spend = 0.0  # not locked: a race costs or saves one check
 
     def encode(self, texts: list[str]) -> Encoded:
-        started = time.thread_time()
+        started = time.perf_counter()
         encoded = self._fast.encode(texts)
-        self._seconds_to_spend += (time.thread_time() - started) * CHECK_SHARE
+        self._seconds_to_spend += (time.perf_counter() - started) * CHECK_SHARE
         while texts and self._seconds_to_spend >= 0:
-            started = time.thread_time()
+            started = time.perf_counter()
             self._check_one(texts, encoded)
-            self._seconds_to_spend -= time.thread_time() - started
+            self._seconds_to_spend -= time.perf_counter() - started
         return encoded
 
     def _check_one(self, texts: list[str], encoded: Encoded) -> None:

@@ -1,0 +1,16 @@
+"""A scenario is a function from the Bench to findings. To add one, write its module and list it here."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.bench import Bench, Finding
+from benchmarks.scenarios.command import whole_command
+from benchmarks.scenarios.datatrove import against_datatrove
+from benchmarks.scenarios.engine import against_engine_alone
+from benchmarks.scenarios.memory import peak_memory
+
+SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
+    "command": whole_command,
+    "engine": against_engine_alone,
+    "datatrove": against_datatrove,
+    "memory": peak_memory,
+}

@@ -1,0 +1,170 @@
+"""Differential tests: every configuration on the allow-list gives the reference's ids."""
+
+import json
+import random
+import sys
+import unicodedata
+
+import pytest
+
+from dasktok.engines import Recipe, UnencodableText
+from dasktok.engines.choice import choose_engine
+from dasktok.engines.fast_bpe import SPLIT_PATTERNS, FastBPE
+from dasktok.engines.probe import HARD_STRINGS
+from dasktok.engines.reference import Backend
+
+RECIPE = Recipe("test", "", 2**20)
+CHARACTERS = [chr(point) for point in range(0x33500) if not 0xD800 <= point < 0xE000]
+MARKS = [character for character in CHARACTERS if unicodedata.combining(character)]
+SPACES = [character for character in CHARACTERS if character.isspace()]
+FRAGMENTS = [
+    *"aAsStTkK019'’/.<>|[]-_\r\n\t\u017f\u212a\u0130\u01c5\u02b0\u0301\u0338\u0663\u00b2\u1100\u1161\u11a8中é😀",
+    *[" "] * 6,
+    *["  ", "     ", "\r\n", "\n\n", "'s", "'S", "'ll", "'RE", "'ve", "'d", "the", "The", "HTTP", "12345", "x" * 70],
+]
+
+
+def awkward_texts(added_tokens, count=1500):
+    rng = random.Random(0)
+    pools = [FRAGMENTS, added_tokens or FRAGMENTS, CHARACTERS[:256], SPACES, MARKS, CHARACTERS[:0x3400], CHARACTERS]
+    for _ in range(count):
+        chosen = rng.choices(pools, [30, 2, 3, 3, 2, 3, 2], k=rng.randrange(20))
+        yield "".join(rng.choice(pool) for pool in chosen)
+    yield from HARD_STRINGS
+    yield from (module.__doc__ for module in (random, json, unicodedata))  # ordinary English
+    yield "".join(rng.choices(FRAGMENTS[:18] + FRAGMENTS[-20:], k=15_000))
+
+
+def assert_exact(spec, as_text=False):
+    reference = Backend(spec, as_text)
+    fast = FastBPE(reference.spec(), Recipe("test", "", 2**20, special_tokens_as_text=as_text), reference)
+    texts = list(awkward_texts(reference.added_tokens()))
+    results = zip(texts, fast.encode(texts).to_lists(), reference.encode(texts).to_lists(), strict=True)
+    assert [ascii(text[:200]) for text, ours, right in results if ours != right][:5] == []
+
+
+def split(pattern, behavior="Isolated", invert=False):
+    steps = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert},
+        {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False},
+    ]
+    return {"type": "Sequence", "pretokenizers": steps}
+
+
+def added(*tokens):
+    plain = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    return [{"id": 5256 + n, "content": text, **plain, **options} for n, (text, options) in enumerate(tokens)]
+
+
+def engine_for(spec):
+    reference = Backend(spec)
+    return choose_engine(reference.spec(), RECIPE, reference)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openai-community/gpt2",
+        "EleutherAI/pythia-70m",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "FacebookAI/roberta-base",
+        "answerdotai/ModernBERT-base",
+    ],
+)
+def test_published_tokenizers_take_the_fast_path_and_are_exact(load, name):
+    loaded = load(name, append_eod=True)
+    assert loaded.engine == "fastokens"
+    assert_exact(loaded.spec)
+
+
+@pytest.mark.parametrize("family", SPLIT_PATTERNS)
+@pytest.mark.parametrize("mode", [("Isolated", False), ("Removed", True)])
+def test_split_patterns_are_exact(small_bpe, family, mode):
+    assert_exact(small_bpe(pre_tokenizer=split(SPLIT_PATTERNS[family], *mode)))
+
+
+@pytest.mark.parametrize("ignore_merges", [False, True])
+def test_a_word_that_no_merge_reaches_is_exact(small_bpe, ignore_merges):
+    merges = json.loads(small_bpe())["model"]["merges"][:300]
+    assert_exact(small_bpe(model={"ignore_merges": ignore_merges, "merges": merges}))
+
+
+@pytest.mark.parametrize("ignore_merges", [False, True])
+@pytest.mark.parametrize("order", ["by id", "shuffled", "repeated"])
+def test_merges_that_training_would_not_give_are_exact(small_bpe, order, ignore_merges):
+    vocabulary = json.loads(small_bpe())["model"]["vocab"]
+    # As in a conversion from tiktoken, every way to cut a token in two is a merge.
+    cuts = ([token[:cut], token[cut:]] for token in vocabulary for cut in range(1, len(token)))
+    merges = [pair for pair in cuts if all(half in vocabulary for half in pair)]
+    if order == "shuffled":
+        random.Random(0).shuffle(merges)
+    if order == "repeated":
+        merges += merges[:50]
+    assert_exact(small_bpe(model={"merges": merges, "ignore_merges": ignore_merges}))
+
+
+@pytest.mark.parametrize("unknown", [{}, {"unk_token": "!"}, {"unk_token": "!", "fuse_unk": True}])
+def test_bytes_missing_from_the_vocabulary_are_exact(small_bpe, unknown):
+    vocabulary = json.loads(small_bpe())["model"]["vocab"]
+    for byte in "Āā\u00f0":
+        vocabulary[f"<no {ord(byte)}>"] = vocabulary.pop(byte)
+    assert_exact(small_bpe(model={"vocab": vocabulary, **unknown}))
+
+
+@pytest.mark.parametrize(
+    "normalizer",
+    [{"type": "NFC"}, *({"type": "Sequence", "normalizers": steps} for steps in ([], [{"type": "NFC"}]))],
+)
+def test_normalizers_are_exact_beside_added_tokens(small_bpe, normalizer):
+    tokens = added(("<K>", {}), ("é", {"normalized": True}), ("  ", {"normalized": True}))
+    assert_exact(small_bpe(normalizer=normalizer, added_tokens=tokens))
+
+
+@pytest.mark.parametrize("option", ["lstrip", "rstrip", "single_word", "normalized", "special"])
+def test_added_token_options_are_exact(small_bpe, option):
+    tokens = added(("<a>", {option: True}), ("<a><a>", {option: True}), ("the", {option: True}), ("[b]", {}))
+    assert_exact(small_bpe(added_tokens=tokens))
+
+
+@pytest.mark.parametrize("ignore_merges", [False, True])
+def test_special_tokens_as_text_are_exact(small_bpe, ignore_merges):
+    tokens = added(("<a>", {"special": True}), ("HTTP", {"special": True}), ("[b]", {}))
+    assert_exact(small_bpe(model={"ignore_merges": ignore_merges}, added_tokens=tokens), as_text=True)
+
+
+def test_an_unencodable_text_is_found_among_routed_ones(small_bpe):
+    spec = small_bpe(normalizer={"type": "NFC"}, added_tokens=added(("<a>", {"lstrip": True})))
+    with pytest.raises(UnencodableText) as caught:
+        FastBPE(spec, RECIPE, Backend(spec)).encode(["a", " <a>", "b", "e\u0301\ud800"])
+    assert caught.value.index == 3
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"normalizer": {"type": "Lowercase"}}, "normalizer"),
+        ({"pre_tokenizer": split(r"\w+")}, "pre-tokenizer"),
+        ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}}, "pre-tokenizer"),
+        ({"model": {"byte_fallback": True}}, "byte_fallback"),
+        ({"added_tokens": added(("<a>", {}), ("x<", {"normalized": True}))}, "overlap"),
+        ({"added_tokens": added(("e\u0301", {}))}, "NFC"),
+    ],
+)
+def test_other_configurations_take_the_reference_and_say_why(small_bpe, parts, cause):
+    engine, reason = engine_for(small_bpe(**parts))
+    assert engine == "reference"
+    assert cause in reason
+
+
+def test_a_missing_wheel_is_named(small_bpe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastokens", None)
+    engine, reason = engine_for(small_bpe())
+    assert engine == "reference"
+    assert "fastokens package is not installed" in reason
+
+
+def test_an_engine_that_fails_the_probe_is_not_used(small_bpe, monkeypatch):
+    monkeypatch.setattr(FastBPE, "encode", lambda self, texts: self._try([text.strip() for text in texts]))
+    engine, reason = engine_for(small_bpe())
+    assert engine == "reference"
+    assert "gave other ids" in reason
