@@ -7,8 +7,6 @@ let through. Within those, the rare text on which it could differ goes to the re
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -44,58 +42,34 @@ class FastBPE:
             msgspec.json.decode(parts[key]) for key in ("normalizer", "pre_tokenizer", "added_tokens")
         )
         _check_model(options)
+        _check_normalizer(normalizer)
         _check_pre_tokenizer(pre_tokenizer)
-        _check_added_tokens(added)
+        _check_added_tokens(added, has_normalizer=normalizer is not None)
 
         self._reference = reference
         self._special_tokens_as_text = recipe.special_tokens_as_text
-        self._is_nfc = _is_nfc(normalizer)
-        self._matched_before_nfc = _any_of(token["content"] for token in added if not token["normalized"])
-        # The library ignores these three options, and does not take the long s for an s in a contraction.
-        suspects = [token["content"] for token in added if token["lstrip"] or token["rstrip"] or token["single_word"]]
+        # The library lets an added token of spaces keep what the reference gives to a neighbour that strips.
+        self._suspects = [token["content"] for token in added if token["lstrip"] or token["rstrip"]]
         if pre_tokenizer["type"] == "Sequence":
-            suspects.append("'\u017f")
-        self._suspects = _any_of(suspects) if suspects else None
-        self._library = _load({**parts, "normalizer": None, "post_processor": None, "decoder": None})
+            self._suspects.append("'\u017f")  # SPLIT_PATTERNS ignore case, and only to the reference is a long s an s
+        self._library = _load({**parts, "post_processor": None, "decoder": None})
 
     def encode(self, texts: list[str]) -> Encoded:
-        prepared: list[Any] = [self._prepare(text) for text in texts] if self._is_nfc or self._suspects else texts
-        if None not in prepared and (encoded := self._try(prepared)):
-            return encoded
-        parts = []
-        for _, run in groupby(range(len(texts)), lambda index: prepared[index] is None):
-            indices = list(run)
-            if prepared[indices[0]] is not None and (encoded := self._try([prepared[index] for index in indices])):
-                parts.append(encoded)
-            else:
-                parts.extend(self._encode_one(index, texts[index], prepared[index]) for index in indices)
-        return Encoded.join(parts)
-
-    def _prepare(self, text: str) -> str | None:
-        """The text as the library should get it, or None if it is one for the reference."""
-        # The library's Unicode tables are newer than the reference's, so it never normalizes.
-        if self._is_nfc and not text.isascii() and not unicodedata.is_normalized("NFC", text):
-            try:
-                normal = self._reference.normalize(text)
-            except (TypeError, UnicodeError):
-                return None
-            if self._matched_before_nfc.search(text) or self._matched_before_nfc.search(normal):
-                return None
-            text = normal
-        return None if self._suspects and self._suspects.search(text) else text
+        return self._try(texts) or Encoded.join([self._encode_one(index, text) for index, text in enumerate(texts)])
 
     def _try(self, texts: list[str]) -> Encoded | None:
+        """None if any of the texts is one for the reference."""
+        if any(suspect in text for suspect in self._suspects for text in texts):
+            return None
         try:
             ids, bounds = self._library.encode_batch_flat(texts, split_special_tokens=self._special_tokens_as_text)
         except (ValueError, TypeError):  # a byte that the vocabulary lacks, a lone surrogate, a regex limit
             return None
         return Encoded(np.frombuffer(ids, "<u4"), np.frombuffer(bounds, "<i8"))
 
-    def _encode_one(self, index: int, text: str, prepared: str | None) -> Encoded:
-        if prepared is not None and (encoded := self._try([prepared])):
-            return encoded
+    def _encode_one(self, index: int, text: str) -> Encoded:
         try:
-            return self._reference.encode([text])
+            return self._try([text]) or self._reference.encode([text])
         except UnencodableText as error:
             raise UnencodableText(index, error.reason) from error
 
@@ -135,30 +109,28 @@ def _check_pre_tokenizer(pre_tokenizer: dict[str, Any] | None) -> None:
     raise NotSupported(f"its pre-tokenizer is not that of GPT-2, {', '.join(SPLIT_PATTERNS)}")
 
 
-def _is_nfc(normalizer: dict[str, Any] | None) -> bool:
+def _check_normalizer(normalizer: dict[str, Any] | None) -> None:
     match normalizer:
-        case None | {"type": "Sequence", "normalizers": []}:
-            return False
-        case {"type": "NFC"} | {"type": "Sequence", "normalizers": [{"type": "NFC"}]}:
-            return True
+        case None | {"type": "NFC"} | {"type": "Sequence", "normalizers": [] | [{"type": "NFC"}]}:
+            return
     raise NotSupported("it has a normalizer other than NFC")
 
 
-def _check_added_tokens(added: list[dict[str, Any]]) -> None:
+def _check_added_tokens(added: list[dict[str, Any]], has_normalizer: bool) -> None:
     """The reference looks for each kind of added token in turn, which matters only if two kinds can overlap."""
     kinds: dict[tuple[bool, bool], set[str]] = {}
     for token in added:
         if not unicodedata.is_normalized("NFC", token["content"]):
             raise NotSupported(f"its added token {token['content']!a} is not in NFC")
+        if token["single_word"]:
+            raise NotSupported(f"its added token {token['content']!r} is matched only as a single word")
+        if has_normalizer and token["normalized"] and (token["lstrip"] or token["rstrip"]):
+            raise NotSupported(f"its added token {token['content']!r} strips spaces after normalization")
         kinds.setdefault((token["normalized"], token["special"]), set()).add(token["content"])
     for kind, tokens in kinds.items():
         others = {token for other in kinds if other != kind for token in kinds[other]}
         beginnings = {token[:end] for token in others for end in range(1, len(token) + 1)}
-        holds_another = _any_of(others).search
+        holds_another = re.compile("|".join(map(re.escape, others)) or "(?!)").search
         for text in sorted(tokens):
             if holds_another(text) or any(text[start:] in beginnings for start in range(len(text))):
                 raise NotSupported(f"its added token {text!r} can overlap one of another kind")
-
-
-def _any_of(strings: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, strings)) or "(?!)")

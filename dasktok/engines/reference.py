@@ -57,9 +57,6 @@ class Backend:
         text_at = ids.index(unused_id)
         return tuple(ids[:text_at]), tuple(ids[text_at + 1 :])
 
-    def normalize(self, text: str) -> str:
-        return self._tokenizer.normalizer.normalize_str(text)
-
     def encode(self, texts: list[str]) -> Encoded:
         try:
             return Encoded.join([self._encode_at_once(batch) for batch in _small_batches(texts)])

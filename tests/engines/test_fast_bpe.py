@@ -31,6 +31,7 @@ def awkward_texts(added_tokens, count=1500):
         chosen = rng.choices(pools, [30, 2, 3, 3, 2, 3, 2], k=rng.randrange(20))
         yield "".join(rng.choice(pool) for pool in chosen)
     yield from HARD_STRINGS
+    yield from (f"a   {token}   b\n\n{token}\n" for token in added_tokens)
     yield from (module.__doc__ for module in (random, json, unicodedata))  # ordinary English
     yield "".join(rng.choices(FRAGMENTS[:18] + FRAGMENTS[-20:], k=15_000))
 
@@ -120,7 +121,7 @@ def test_normalizers_are_exact_beside_added_tokens(small_bpe, normalizer):
     assert_exact(small_bpe(normalizer=normalizer, added_tokens=tokens))
 
 
-@pytest.mark.parametrize("option", ["lstrip", "rstrip", "single_word", "normalized", "special"])
+@pytest.mark.parametrize("option", ["lstrip", "rstrip", "normalized", "special"])
 def test_added_token_options_are_exact(small_bpe, option):
     tokens = added(("<a>", {option: True}), ("<a><a>", {option: True}), ("the", {option: True}), ("[b]", {}))
     assert_exact(small_bpe(added_tokens=tokens))
@@ -132,10 +133,24 @@ def test_special_tokens_as_text_are_exact(small_bpe, ignore_merges):
     assert_exact(small_bpe(model={"ignore_merges": ignore_merges}, added_tokens=tokens), as_text=True)
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+@pytest.mark.parametrize("option", ["lstrip", "rstrip"])
+def test_tokens_that_strip_are_exact_beside_tokens_of_spaces(small_bpe, option, normalized):
+    tokens = added(("<a>", {option: True}), ("  ", {"normalized": normalized}), ("\n", {"normalized": normalized}))
+    assert_exact(small_bpe(added_tokens=tokens))
+
+
+def test_nfc_is_exact_for_every_mark_and_decomposition(small_bpe):
+    spec = small_bpe(normalizer={"type": "NFC"})
+    texts = [f"a\u0345{mark}\u0323" for mark in MARKS]
+    texts += [f"{one} {unicodedata.normalize('NFD', one)}" for one in CHARACTERS if unicodedata.decomposition(one)]
+    assert FastBPE(spec, RECIPE, Backend(spec)).encode(texts).to_lists() == Backend(spec).encode(texts).to_lists()
+
+
 def test_an_unencodable_text_is_found_among_routed_ones(small_bpe):
-    spec = small_bpe(normalizer={"type": "NFC"}, added_tokens=added(("<a>", {"lstrip": True})))
+    spec = small_bpe(pre_tokenizer=split(SPLIT_PATTERNS["GPT-4o"]))
     with pytest.raises(UnencodableText) as caught:
-        FastBPE(spec, RECIPE, Backend(spec)).encode(["a", " <a>", "b", "e\u0301\ud800"])
+        FastBPE(spec, RECIPE, Backend(spec)).encode(["a", "it'\u017f", "b", "c\ud800"])
     assert caught.value.index == 3
 
 
@@ -148,6 +163,8 @@ def test_an_unencodable_text_is_found_among_routed_ones(small_bpe):
         ({"model": {"byte_fallback": True}}, "byte_fallback"),
         ({"added_tokens": added(("<a>", {}), ("x<", {"normalized": True}))}, "overlap"),
         ({"added_tokens": added(("e\u0301", {}))}, "NFC"),
+        ({"added_tokens": added(("<a>", {"single_word": True}))}, "single word"),
+        ({"normalizer": {"type": "NFC"}, "added_tokens": added(("K", {"lstrip": True, "normalized": True}))}, "strips"),
     ],
 )
 def test_other_configurations_take_the_reference_and_say_why(small_bpe, parts, cause):
