@@ -92,7 +92,7 @@ def read_yaml(path: Path, *, typed: bool = False) -> dict[Any, Any]:
 
     Loader.add_constructor("tag:yaml.org,2002:int", number)
     for kind in ("float", "timestamp") if typed else ("float", "timestamp", "bool"):
-        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", Loader.construct_scalar)
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda loader, node: node.value)
     try:
         with path.open("rb") as file:
             settings = yaml.load(file, Loader)

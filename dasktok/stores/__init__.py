@@ -4,9 +4,9 @@ import functools
 import os
 import re
 
-from dasktok.stores.base import Entry, Missing, Store
+from dasktok.stores.base import Entry, Missing, Store, View
 from dasktok.stores.disk import Disk
-from dasktok.stores.pieces import Join, Part, Piece, Receipt, combined_crc, crc32
+from dasktok.stores.pieces import Join, Part, Piece, Receipt, combined_crc, crc32, intact
 
 __all__ = [
     "Entry",
@@ -16,9 +16,11 @@ __all__ = [
     "Piece",
     "Receipt",
     "Store",
+    "View",
     "absolute",
     "combined_crc",
     "crc32",
+    "intact",
     "store_for",
 ]
 

@@ -1,7 +1,7 @@
 """Reading through fsspec, which serves any scheme, and the interface that a store adds to be written to."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -11,6 +11,7 @@ from dasktok.errors import StoreError
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32
 
 Bytes = bytes | bytearray | memoryview
+View = Callable[[int, int], Bytes]  # (offset, length)
 CHUNK = 2 << 20
 
 
@@ -99,6 +100,10 @@ class Store:
         with self.explained("read", url):
             return self.fs.open(url, "rb")
 
+    def view(self, url: str, size: int) -> View:
+        """Random access to a file of known size, at the cost of what is looked at."""
+        return lambda offset, length: self.read_exactly(url, offset, length)
+
     def checksum(self, url: str, start: int = 0, stop: int | None = None) -> tuple[int, int]:
         """The CRC-32 and the length of what a range holds."""
         crc = length = 0
@@ -137,7 +142,7 @@ class Store:
         return join
 
     def commit_join(self, join: Join) -> None:
-        """Show the file under its final name, in one step. Committing again changes nothing."""
+        """Show the file under its final name, in one step."""
         raise NotImplementedError
 
     def _read_only(self, url: str) -> StoreError:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import glob
+import mmap
 import os
 import secrets
 import stat
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fsspec.implementations.local import LocalFileSystem
 
-from dasktok.stores.base import Bytes, Entry, Missing, Store
+from dasktok.stores.base import Bytes, Entry, Missing, Store, View
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32, cut_evenly
 
 # Nodes write whole pages back, so parts begin on multiples of this to stay out of each other's pages and stripes.
@@ -55,6 +56,17 @@ class Disk(Store):
 
     def glob(self, pattern: str) -> Sequence[Entry]:
         return list(self._entries(sorted(glob.iglob(pattern, recursive=True, include_hidden=True))))
+
+    def view(self, url: str, size: int) -> View:
+        with self.explained("read", url), open(url, "rb") as file:
+            mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
+
+        def look(offset: int, length: int) -> Bytes:
+            if not 0 <= offset <= offset + length <= len(mapped):
+                raise Missing(f"{url} ends before byte {offset + length:,}: it was cut short.")
+            return mapped[offset : offset + length]
+
+        return look
 
     def write(self, url: str, chunks: Iterable[Bytes]) -> Piece:
         with self._drafted(url, chunks) as (draft, piece):
@@ -130,7 +142,5 @@ class Disk(Store):
         return Receipt(tuple(crcs))
 
     def commit_join(self, join: Join) -> None:
-        done = self.stat(join.target)
-        if os.path.exists(join.handle) or not done or done.size != join.size:
-            with self.explained("publish", join.target):
-                os.replace(join.handle, join.target)
+        with self.explained("publish", join.target):
+            os.replace(join.handle, join.target)

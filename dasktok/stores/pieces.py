@@ -7,9 +7,9 @@ try:
     from isal.isal_zlib import crc32
     from isal.isal_zlib import crc32_combine as _combine
 except ImportError:
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
-    def _combine(first: int, second: int, length: int, /) -> int:  # type: ignore[misc]
+    def _combine(first: int, second: int, length: int, /) -> int:
         return combine_in_python(first, second, length)
 
 

@@ -1,0 +1,50 @@
+"""The public functions. Each command of the command line is one of these."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from dasktok.progress.console import console_logging
+from dasktok.reading.dataset import Dataset
+from dasktok.reading.locate import locate
+from dasktok.settings import make_job
+
+if TYPE_CHECKING:
+    from dasktok.job import Job
+    from dasktok.pipeline.report import Report
+
+
+def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:
+    """Tokenize `input` into a trainer's files, and return the finished dataset.
+
+    Every flag of the command line is a keyword here, with underscores for dashes. What is not given comes from
+    `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster.
+
+        data = dasktok.tokenize("corpus/*.jsonl", tokenizer="openai-community/gpt2",
+                                output_prefix="out/web", append_eod=True)
+    """
+    with console_logging():
+        report = run(make_job({"input": input, **options}), client)
+    return Dataset(locate(report.output_prefix).of_column(None), report)
+
+
+def run(job: "Job", client: Any = None) -> "Report":
+    # Reading a dataset should not wait for Dask to be imported.
+    from dasktok.progress.terminal import showing
+    from dasktok.progress.tracker import Tracker
+
+    tracker = Tracker()
+    with console_logging() as console, showing(tracker, console, job.log_interval):
+        from dasktok.pipeline.run import run_job
+
+        return run_job(job, tracker, client)
+
+
+def open(dataset: str | os.PathLike[str], *, column: str | None = None) -> Dataset:
+    """Open a finished dataset by its output prefix, its manifest or one of its token files.
+
+    A dataset of several columns opens at the first, unless `column` names another.
+
+        data = dasktok.open("out/web")
+        len(data), data[7], data.text(7), data.source(7)
+    """
+    return Dataset(locate(os.fspath(dataset)).of_column(column))

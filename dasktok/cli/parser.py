@@ -1,0 +1,103 @@
+"""The commands and their flags. This imports only the standard library, so that `--help` answers at once."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dasktok
+from dasktok.cli import commands
+from dasktok.job import OPTIONS
+from dasktok.options import as_flag, suggestion, switch, texts
+
+Handler = Callable[[dict[str, Any]], int]
+
+PRECEDENCE = (
+    "Each flag is also a DASKTOK_* variable and a key of dasktok.yaml, in that order of precedence. "
+    "Each switch has a --no- form. Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted."
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    usage: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    handler: Handler
+
+
+def _job_flags(parser: argparse.ArgumentParser) -> None:
+    groups = {name: parser.add_argument_group(name) for name in dict.fromkeys(o.group for o in OPTIONS.values())}
+    for option in OPTIONS.values():
+        flags, group = [as_flag(name) for name in (option.name, *option.aliases)], groups[option.group]
+        if option.read is switch:
+            group.add_argument(*flags, dest=option.name, action="store_const", const=True, help=option.help)
+            _hidden_switch(parser, "--no-" + option.flag[2:], option.name, False)
+        else:
+            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if option.read is texts else {}
+            help = option.help.replace("%", "%%")
+            group.add_argument(*flags, dest=option.name, metavar=option.metavar, help=help, **many)
+    _hidden_switch(parser, "--tokenizer-hf-no-include-special-tokens", "add_special_tokens", False)  # Megatron's name
+    parser.add_argument("--config", metavar="FILE", help="the settings file (./dasktok.yaml)")
+    parser.epilog = PRECEDENCE
+
+
+def _hidden_switch(parser: argparse.ArgumentParser, flag: str, name: str, value: bool) -> None:
+    parser.add_argument(flag, dest=name, action="store_const", const=value, help=argparse.SUPPRESS)
+
+
+COMMANDS = {
+    "tokenize": Command(
+        "turn text into a trainer's token files",
+        "--input SRC... --tokenizer NAME --output-prefix P [options]",
+        _job_flags,
+        commands.tokenize,
+    ),
+}
+
+
+def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
+    named = bool(arguments) and not arguments[0].startswith("-")
+    name = arguments[0] if named else "tokenize"
+    command = COMMANDS.get(name, COMMANDS["tokenize"])
+    program = f"dasktok {name}" if named and name in COMMANDS else "dasktok"
+    parser = argparse.ArgumentParser(
+        prog=program,
+        usage=f"{program} {command.usage}",
+        description=f"{command.summary.capitalize()}." if named else _overview(),
+        formatter_class=_Formatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"dasktok {dasktok.__version__}")
+    if name not in COMMANDS:
+        parser.error(f"there is no command {name!r}.{suggestion(name, COMMANDS) or ' Give input files after --input.'}")
+    command.add_arguments(parser)
+    given, unknown = parser.parse_known_args(arguments[named:])
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        parser.error(f"{flag} is not known here.{suggestion(flag, _flags(parser))}")
+    return command.handler, vars(given)
+
+
+def _flags(parser: argparse.ArgumentParser) -> Iterable[str]:
+    return (flag for action in parser._actions for flag in action.option_strings)
+
+
+def _overview() -> str:
+    listed = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
+    return (
+        f"Turn text datasets into the token files that trainers read.\n\ncommands (with none, it tokenizes):\n{listed}"
+    )
+
+
+class _Formatter(argparse.HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=30)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if "\n" in text else super()._fill_text(text, width, indent)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        if not action.option_strings or action.nargs == 0:
+            return super()._format_action_invocation(action)
+        return f"{', '.join(action.option_strings)} {action.metavar}{'...' if action.nargs == '+' else ''}"

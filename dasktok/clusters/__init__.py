@@ -1,0 +1,32 @@
+"""Where the work runs: this machine, a batch queue, or a Dask cluster that already exists."""
+
+import contextlib
+from typing import Any
+
+from dasktok.clusters.base import Cluster
+from dasktok.clusters.existing import Existing
+from dasktok.clusters.local import Local
+from dasktok.clusters.queued import KINDS, Queued
+from dasktok.errors import UsageError
+from dasktok.job import Job
+from dasktok.options import suggestion
+
+__all__ = ["Cluster", "open_cluster"]
+
+
+def open_cluster(job: Job, client: Any = None) -> contextlib.closing[Cluster]:
+    """The job's cluster. Nothing is started until it is asked for."""
+    cluster: Cluster
+    if client is not None or ":" in job.cluster:
+        cluster = Existing(job.cluster, client)
+    elif job.cluster == "local":
+        cluster = Local(job.workers)
+    elif job.cluster in KINDS:
+        cluster = Queued(job.cluster, job.jobs or 1)
+    else:
+        known = ["local", *KINDS]
+        raise UsageError(
+            f"--cluster cannot be {job.cluster!r}: expected {', '.join(known)} or an address such as tcp://host:8786."
+            + suggestion(job.cluster, known)
+        )
+    return contextlib.closing(cluster)

@@ -1,0 +1,32 @@
+"""A cluster that somebody else runs, which is left as it was found."""
+
+from typing import Any
+
+from distributed import Client
+
+from dasktok.clusters.base import Cluster
+from dasktok.errors import ClusterError, UsageError
+from dasktok.units import counted
+
+
+class Existing(Cluster):
+    def __init__(self, address: str, client: Any = None) -> None:
+        super().__init__()
+        if client is not None and (not isinstance(client, Client) or client.asynchronous or client.status != "running"):
+            raise UsageError("client= must be an open distributed.Client, not an asynchronous one.")
+        try:
+            self.client = client or self._cleanup.enter_context(Client(address, set_as_default=False, timeout=10))
+        except (OSError, ValueError, TypeError) as error:
+            raise ClusterError(f"Cannot reach the scheduler at {address}: {error}. Check --cluster.") from None
+        self._threads = sum(self.client.nthreads().values())
+        self.dashboard = self.client.dashboard_link or None
+
+    @property
+    def size(self) -> int:
+        return max(1, self._threads)
+
+    def describe(self) -> str:
+        return f"{self.client.scheduler.address}, with {counted(self._threads, 'worker thread')} now"
+
+    def request(self, tasks: int) -> None:
+        pass

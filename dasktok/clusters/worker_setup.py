@@ -1,0 +1,18 @@
+"""Dask preloads this in each worker that dasktok starts."""
+
+import contextlib
+import ctypes
+from typing import Any
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def dask_setup(worker: Any) -> None:
+    # Dask's nanny has glibc give freed memory straight back, so each batch's buffers would be faulted in anew.
+    with contextlib.suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    # A worker holds no results to spill, so one that paused for want of memory would never go on.
+    worker.memory_manager.memory_pause_fraction = False
+    worker.memory_manager.memory_spill_fraction = False

@@ -1,0 +1,92 @@
+"""`P.manifest.json`: what a finished dataset holds and how it was made. It is written last, so it marks the finish."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dasktok.errors import DatasetError
+from dasktok.stored import decode, encode
+from dasktok.stores import Missing, store_for
+
+ENDING = ".manifest.json"
+TOKENIZER_ENDING = ".tokenizer.json.gz"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    source: str
+    size: int
+    version: str
+    rows: int
+    lines: int
+    tokens: tuple[int, ...]  # for each column
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    rows_with_text: int
+    rows_empty: int
+    documents: int
+    sequences: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Output:
+    """One token file with its index. Its files are named `stem` and an ending."""
+
+    stem: str
+    column: str
+    documents: int
+    sequences: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # beside the manifest
+    size: int
+    crc32: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    dasktok_version: str
+    created: str
+    fingerprint: str
+    format: str
+    dtype: str
+    rows_read: int
+    rows_skipped: int = 0
+    rows_repaired: int
+    documents: int  # this and `tokens` are sums over the columns
+    tokens: int
+    engine: str
+    options: dict[str, Any]
+    recipe: dict[str, Any]
+    columns: tuple[Column, ...]
+    outputs: tuple[Output, ...]
+    files: tuple[File, ...]  # in the order of publishing: data before indexes
+    dataset: dict[str, Any] | None = None
+    inputs: tuple[Input, ...]
+
+    def to_json(self) -> bytes:
+        return encode(self, indent=1)
+
+
+def beside(prefix: str, name: str) -> str:
+    """The address of one of a manifest's files."""
+    if "/" in name or name in ("", ".", ".."):
+        raise DatasetError(f"{prefix}{ENDING} names {name}, which is not a file beside it.")
+    return f"{prefix.rpartition('/')[0]}/{name}"
+
+
+def read_manifest(prefix: str) -> Manifest | None:
+    url = prefix + ENDING
+    try:
+        data = store_for(url).read(url)
+    except Missing:
+        return None
+    return decode(data, Manifest, url, FORMAT_VERSION)

@@ -1,0 +1,96 @@
+"""Megatron's `.bin` and `.idx`.
+
+The `.bin` is every id, back to back. The `.idx`, for N sequences in D documents, is little-endian and unpadded:
+
+    header          magic, version, id type, N, D + 1
+    int32 x N       each sequence's length, in tokens
+    int64 x N       each sequence's start in the .bin, in bytes
+    int64 x (D + 1) 0, then the number of sequences up to each document's end
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dasktok.errors import DatasetError
+from dasktok.formats.base import Content, Documents, Extent
+from dasktok.stores import store_for
+from dasktok.tokens import running_total
+
+HEADER = struct.Struct("<9sQBQQ")
+MAGIC, VERSION = b"MMIDIDX\0\0", 1
+ID_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
+CODES = {np.dtype(name): code for code, name in ID_TYPES.items()}
+
+
+class Megatron:
+    name = "megatron"
+    data_ending = ".bin"
+    index_endings: tuple[str, ...] = (".idx",)
+    defaults: Mapping[str, bool] = MappingProxyType({"append_eod": False, "add_special_tokens": True, "strip": False})
+
+    def dtype(self, vocab_size: int) -> np.dtype:
+        return np.dtype("<u2" if vocab_size < 65_500 else "<i4")
+
+    def index_sections(self, documents: Documents, dtype: np.dtype) -> Sequence[bytes]:
+        starts = running_total(documents.lengths, documents.start.tokens)[:-1] * dtype.itemsize
+        ends = running_total(documents.sequences, documents.start.sequences)[1:]
+        return documents.lengths.astype("<i4").tobytes(), starts.astype("<i8").tobytes(), ends.astype("<i8").tobytes()
+
+    def index_files(self, extent: Extent, dtype: np.dtype, sections: Sequence[Content]) -> Mapping[str, Content]:
+        lengths, starts, ends = sections
+        header = HEADER.pack(MAGIC, VERSION, CODES[dtype], extent.sequences, extent.documents + 1)
+        return {".idx": [header, *lengths, *starts, bytes(8), *ends]}
+
+    def cautions(self, extent: Extent) -> Sequence[str]:
+        if extent.sequences < 2**31:
+            return ()
+        return (f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: split the input.",)
+
+    def open_index(self, stem: str) -> "MegatronIndex":
+        return MegatronIndex(stem + ".idx")
+
+
+class MegatronIndex:
+    def __init__(self, url: str) -> None:
+        store = store_for(url)
+        if not (entry := store.stat(url)):
+            raise DatasetError(f"{url} does not exist.")
+        self.url, self._view = url, store.view(url, entry.size)
+        header = self._view(0, HEADER.size) if entry.size >= HEADER.size else bytes(HEADER.size)
+        magic, version, code, sequences, bounds = HEADER.unpack(header)
+        if (magic, version) != (MAGIC, VERSION) or code not in ID_TYPES or not bounds:
+            raise DatasetError(f"{url} does not begin like a Megatron index.")
+        expected = HEADER.size + 12 * sequences + 8 * bounds
+        if entry.size not in (expected, expected + sequences):  # multimodal files end with a mode for each sequence
+            raise DatasetError(f"{url} has {entry.size:,} bytes, and its header calls for {expected:,}.")
+        self.dtype = np.dtype(ID_TYPES[code])
+        self._sequences = sequences
+        last = max(sequences - 1, 0)
+        tokens = self.starts(last, sequences) // self.dtype.itemsize + self.lengths(last, sequences)
+        self.extent = Extent(bounds - 1, sequences, int(tokens.sum()))
+
+    def _section(self, offset: int, dtype: str, start: int, stop: int) -> NDArray[np.int64]:
+        width = np.dtype(dtype).itemsize
+        data = self._view(HEADER.size + offset + start * width, (stop - start) * width)
+        return np.frombuffer(data, dtype).astype(np.int64)
+
+    def lengths(self, start: int, stop: int) -> NDArray[np.int64]:
+        return self._section(0, "<i4", start, stop)
+
+    def starts(self, start: int, stop: int) -> NDArray[np.int64]:
+        return self._section(4 * self._sequences, "<i8", start, stop)
+
+    def sequence_bounds(self, start: int, stop: int) -> NDArray[np.int64]:
+        return self._section(12 * self._sequences, "<i8", start, stop + 1)
+
+    def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
+        sequences = self.sequence_bounds(start, stop)
+        first, last = int(sequences[0]), int(sequences[-1])
+        if first < 0 or last > self._sequences or (np.diff(sequences) < 0).any():
+            raise DatasetError(f"{self.url} is damaged near document {start:,}.")
+        starts = self.starts(first, min(last + 1, self._sequences)) // self.dtype.itemsize
+        return np.append(starts, self.extent.tokens)[sequences - first]

@@ -1,0 +1,65 @@
+"""The `.sources` file beside each token file: the input row that each document came from.
+
+Documents are packed in blocks of a fixed count, so the bytes do not depend on how the work was cut, and one document
+costs two small reads. Little-endian:
+
+    magic
+    uint64 x (blocks + 1)   where each block starts in this file, then the file's size
+    blocks                  zlib of a MessagePack map; `rows` and `lines` are int64 differences from the entry before
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from dasktok.errors import DatasetError
+from dasktok.formats.base import Content, Documents
+from dasktok.stores import View
+from dasktok.tokens import running_total
+
+ENDING = ".sources"
+MAGIC = b"DTKSRC\0\1"
+BLOCK = 8192
+
+
+class _Packed(msgspec.Struct):
+    rows: bytes
+    lines: bytes
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Rows and lines count from 0 through all input files; the manifest has each file's totals."""
+
+    rows: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+
+def pack_blocks(documents: Documents) -> list[bytes]:
+    """The blocks of documents that begin at a block's start."""
+
+    def steps(values: NDArray[np.int64], start: int) -> bytes:
+        return np.diff(values[start : start + BLOCK], prepend=0).astype("<i8").tobytes()
+
+    return [
+        zlib.compress(msgspec.msgpack.encode(_Packed(steps(documents.rows, start), steps(documents.lines, start))))
+        for start in range(0, len(documents.rows), BLOCK)
+    ]
+
+
+def origins_file(block_sizes: Sequence[int], blocks: Content) -> Content:
+    starts = running_total(block_sizes, len(MAGIC) + 8 * (len(block_sizes) + 1))
+    return [MAGIC + starts.astype("<u8").tobytes(), *blocks]
+
+
+def read_block(view: View, url: str, number: int) -> Origins:
+    start, stop = np.frombuffer(view(len(MAGIC) + 8 * number, 16), "<u8").tolist()
+    try:
+        packed = msgspec.msgpack.decode(zlib.decompress(view(start, stop - start)), type=_Packed)
+    except (zlib.error, msgspec.DecodeError):
+        raise DatasetError(f"{url} is damaged near document {number * BLOCK:,}.") from None
+    return Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum())

@@ -1,0 +1,93 @@
+"""Indexes and source rows, made in pieces: no process holds an entry for every document."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasktok.formats import FORMATS, Content, Documents, Extent, Format, origins
+from dasktok.pipeline.layout import Segment, TokenFile
+from dasktok.pipeline.shards import read_table
+from dasktok.stores import Piece, crc32, store_for
+from dasktok.tokens import running_total
+
+MOST_DOCUMENTS = 128 * origins.BLOCK
+MOST_SEGMENTS = 256
+
+
+@dataclass(frozen=True)
+class IndexRange:
+    """One task's share of a file's documents, and the segments that hold them."""
+
+    column: int
+    start: int
+    stop: int
+    segments: tuple[Segment, ...]
+
+
+@dataclass(frozen=True)
+class IndexShare:
+    sections: tuple[Piece, ...]
+    origins: Piece
+    block_sizes: tuple[int, ...]
+
+
+def index_ranges(file: TokenFile) -> Iterator[IndexRange]:
+    """Ranges begin on whole blocks of documents, so the bytes that they make do not depend on the shards."""
+    starts = np.array([segment.start.documents for segment in file.segments])
+    start, total = 0, file.extent.documents
+    while start < total:
+        first = int(np.searchsorted(starts, start, "right")) - 1
+        reach = int(starts[first + MOST_SEGMENTS]) if first + MOST_SEGMENTS < len(starts) else total
+        blocks = -(-min(reach - start, MOST_DOCUMENTS) // origins.BLOCK)
+        stop = min(total, start + blocks * origins.BLOCK)
+        yield IndexRange(file.column, start, stop, file.segments[first : int(np.searchsorted(starts, stop))])
+        start = stop
+
+
+def write_index_share(format_name: str, dtype: str, wanted: IndexRange, url: str) -> IndexShare:
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(pool.map(lambda segment: _documents(segment, wanted), wanted.segments))
+    documents = Documents(
+        runs[0].start,
+        np.concatenate([run.lengths for run in runs]),
+        np.concatenate([run.sequences for run in runs]),
+        np.concatenate([run.rows for run in runs]),
+        np.concatenate([run.lines for run in runs]),
+    )
+    blocks = origins.pack_blocks(documents)
+    chunks = [*FORMATS[format_name].index_sections(documents, np.dtype(dtype)), b"".join(blocks)]
+    store_for(url).write(url, chunks)
+    offsets = running_total([len(chunk) for chunk in chunks]).tolist()
+    pieces = [Piece(url, at, len(chunk), crc32(chunk), whole=False) for at, chunk in zip(offsets, chunks, strict=False)]
+    return IndexShare(tuple(pieces[:-1]), pieces[-1], tuple(map(len, blocks)))
+
+
+def _documents(segment: Segment, wanted: IndexRange) -> Documents:
+    """The segment's documents that lie in the range."""
+    table = read_table(segment.table)
+    lengths, sequences = table.lengths[wanted.column], table.sequences[wanted.column]
+    before = max(0, wanted.start - segment.start.documents)
+    start = segment.first + before
+    stop = segment.first + min(segment.extent.documents, wanted.stop - segment.start.documents)
+    first, low, high = running_total(sequences)[[segment.first, start, stop]].tolist()
+    return Documents(
+        segment.start + Extent(before, low - first, int(lengths[first:low].sum(dtype=np.int64))),
+        lengths[low:high].copy(),
+        sequences[start:stop].copy(),
+        table.rows[start:stop] + segment.rows_before,
+        table.lines[start:stop] + segment.lines_before,
+    )
+
+
+def file_contents(file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare]) -> Mapping[str, Content]:
+    """Each file of the stem by its name, data first and indexes last."""
+    sections = list(zip(*(share.sections for share in shares), strict=True))
+    block_sizes = [size for share in shares for size in share.block_sizes]
+    by_ending = {
+        format.data_ending: [segment.ids for segment in file.segments],
+        origins.ENDING: origins.origins_file(block_sizes, [share.origins for share in shares]),
+        **format.index_files(file.extent, np.dtype(dtype), sections),
+    }
+    return {file.stem + ending: content for ending, content in by_ending.items()}

@@ -1,0 +1,153 @@
+"""One run at a time on a prefix. A hold needs no removing by hand: it lapses when its heartbeat stops changing.
+
+Leases are numbered, and the highest stands. Taking over means creating the next number, which only one run can do.
+No two machines' clocks are ever compared.
+"""
+
+import contextlib
+import dataclasses
+import getpass
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import psutil
+
+from dasktok.errors import DatasetError, StoreError
+from dasktok.pipeline.workspace import LEASES, Workspace
+from dasktok.progress.tracker import Snapshot
+from dasktok.stored import encode
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 2.0
+LAPSE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Holder:
+    run_id: str
+    user: str
+    host: str
+    pid: int
+    born: float  # a pid is used again, and the process's start time tells the two apart
+    pid_space: str  # two holders with the same one can see each other's processes
+    beat: int = 0
+    released: bool = False
+    progress: Snapshot | None = None
+
+    @classmethod
+    def here(cls, run_id: str) -> "Holder":
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):
+            user = "an unnamed user"
+        return cls(run_id, user, socket.gethostname(), os.getpid(), _birth(os.getpid()) or 0, _pid_space())
+
+    def __str__(self) -> str:
+        return f"{self.user} on {self.host}, process {self.pid}"
+
+    @property
+    def surely_gone(self) -> bool:
+        return self.released or (
+            bool(self.pid_space) and self.pid_space == _pid_space() and _birth(self.pid) != self.born
+        )
+
+
+def _birth(pid: int) -> float | None:
+    try:
+        process = psutil.Process(pid)
+        return (
+            None if process.status() == psutil.STATUS_ZOMBIE else round(process.create_time() - psutil.boot_time(), 1)
+        )
+    except psutil.Error:
+        return None
+
+
+def _pid_space() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"
+    except OSError:
+        return ""
+
+
+def newest_lease(workspace: Workspace) -> int:
+    names = (url.rpartition("-")[2] for url in workspace.find(LEASES, below="leases")[0] if url.endswith(".json"))
+    return max((int(name.removesuffix(".json")) for name in names), default=0)
+
+
+def watch_holder(workspace: Workspace, generation: int) -> tuple[Holder | None, bool]:
+    """A lease's holder, and whether it is alive. Waits for one heartbeat, or until the lease lapses."""
+    first = holder = workspace.load(workspace.lease(generation), Holder)
+    started, announced = time.monotonic(), False
+    while holder and not holder.surely_gone and (waited := time.monotonic() - started) < LAPSE_SECONDS:
+        if holder != first:
+            return holder, True
+        if waited > 2 * BEAT_SECONDS and not announced:
+            log.info("Waiting up to %.0f s to see whether the run of %s is still alive.", LAPSE_SECONDS, holder)
+            announced = True
+        time.sleep(BEAT_SECONDS / 4)
+        holder = workspace.load(workspace.lease(generation), Holder)
+    return holder, False
+
+
+class Lease:
+    def __init__(self, workspace: Workspace, holder: Holder) -> None:
+        self.workspace, self.holder = workspace, holder
+        while True:
+            last = newest_lease(workspace)
+            other, alive = watch_holder(workspace, last) if last else (None, False)
+            if alive:
+                raise DatasetError(
+                    f"Another run is writing {workspace.prefix}: {other}. "
+                    "Wait for it or stop it, or choose another --output-prefix."
+                )
+            self.generation = last + 1
+            if workspace.store.create(workspace.lease(self.generation), encode(holder)):
+                return
+
+    def is_held(self) -> bool:
+        standing = self.workspace.load(self.workspace.lease(self.generation), Holder)
+        if not standing or standing.run_id != self.holder.run_id:
+            return False
+        return not self.workspace.store.stat(self.workspace.lease(self.generation + 1))
+
+    def confirm(self) -> None:
+        if not self.is_held():
+            raise DatasetError(
+                f"This run no longer holds {self.workspace.prefix}: it stalled and another took over, or "
+                f"{self.workspace.folder} was removed. It has published nothing. Run the same command again."
+            )
+
+    def beat(self, progress: Snapshot, released: bool = False) -> None:
+        self.holder = dataclasses.replace(self.holder, beat=self.holder.beat + 1, progress=progress, released=released)
+        with contextlib.suppress(StoreError):  # the next beat may get through, and publishing confirms the hold
+            if self.is_held():
+                self.workspace.store.write(self.workspace.lease(self.generation), [encode(self.holder)])
+
+
+@contextlib.contextmanager
+def holding(workspace: Workspace, run_id: str, progress: Callable[[], Snapshot]) -> Iterator[Lease]:
+    lease, ended = Lease(workspace, Holder.here(run_id)), threading.Event()
+
+    def keep_beating() -> None:
+        while not ended.wait(BEAT_SECONDS):
+            lease.beat(progress())
+
+    heart = threading.Thread(target=keep_beating, name="dasktok-lease", daemon=True)
+    heart.start()
+    try:
+        yield lease
+    finally:
+        ended.set()
+        heart.join()
+        with contextlib.suppress(StoreError):
+            if workspace.has_plans():
+                lease.beat(progress(), released=True)
+            elif lease.is_held():
+                workspace.remove(LEASES)

@@ -1,0 +1,93 @@
+"""What a run tells its user at the end."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dasktok.formats import FORMATS, Extent
+from dasktok.formats.manifest import ENDING, Manifest, beside
+from dasktok.pipeline.shards import Record
+from dasktok.progress.tracker import Tracker
+from dasktok.units import counted, readable_count, readable_size, readable_time
+
+NO_SEPARATOR = "Documents have no separator, so a trainer that packs them cannot tell where one ends. Add --append-eod."
+
+
+@dataclass(frozen=True)
+class Report:
+    """The fields are the keys of `--json`. `documents` and `tokens` are sums over the columns."""
+
+    output_prefix: str
+    already_finished: bool
+    rows_read: int
+    rows_skipped: int
+    rows_repaired: int
+    documents: int
+    tokens: int
+    columns: list[dict[str, Any]]
+    dtype: str
+    engine: str
+    input_bytes: int
+    output_bytes: int
+    shards_written: int
+    shards_reused: int
+    seconds: float
+    stage_seconds: dict[str, float]
+    files: list[str]
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        if self.already_finished:
+            lines = [f"Nothing to do: {self.output_prefix} already holds this job's output."]
+        else:
+            rate = "" if self.shards_reused else f", {readable_size(self.input_bytes / self.seconds)}/s"
+            lines = [
+                f"Tokenized {readable_size(self.input_bytes)} in {readable_time(self.seconds)}{rate} ({self.engine})"
+            ]
+        for column in self.columns:
+            empty = f" ({counted(column['rows_empty'], 'row')} empty)" if column["rows_empty"] else ""
+            tokens = f"{readable_count(column['tokens'])} tokens"
+            lines.append(f"  {column['name']}: {counted(column['documents'], 'document')}{empty}, {tokens}")
+        if self.rows_repaired:
+            lines.append(f"  {counted(self.rows_repaired, 'row')} repaired: a lone surrogate became U+FFFD")
+        if self.shards_reused:
+            lines.append(f"  {counted(self.shards_reused, 'shard')} reused, {self.shards_written:,} written")
+        lines.append(f"Output: {readable_size(self.output_bytes)}, {self.dtype} ids")
+        shown = (
+            self.files
+            if len(self.files) <= 12
+            else [*self.files[:6], f"... {len(self.files) - 7} more", self.files[-1]]
+        )
+        return "\n".join([*lines, *(f"  {url}" for url in shown), *(f"Warning: {text}" for text in self.warnings)])
+
+
+def make_report(prefix: str, manifest: Manifest, records: Sequence[Record] | None, tracker: Tracker) -> Report:
+    """`records` is None if the output was finished before this run."""
+    shards = [(record.run_id == tracker.run_id, len(record.shards)) for record in records or ()]
+    format = FORMATS[manifest.format]
+    warnings = [
+        f"{output.stem} {caution}"
+        for output in manifest.outputs
+        for caution in format.cautions(Extent(output.documents, output.sequences, output.tokens))
+    ]
+    return Report(
+        output_prefix=prefix,
+        already_finished=records is None,
+        rows_read=manifest.rows_read,
+        rows_skipped=manifest.rows_skipped,
+        rows_repaired=manifest.rows_repaired,
+        documents=manifest.documents,
+        tokens=manifest.tokens,
+        columns=[dataclasses.asdict(column) for column in manifest.columns],
+        dtype=manifest.dtype,
+        engine=manifest.engine,
+        input_bytes=sum(each.size for each in manifest.inputs),
+        output_bytes=sum(file.size for file in manifest.files),
+        shards_written=sum(count for ours, count in shards if ours),
+        shards_reused=sum(count for ours, count in shards if not ours),
+        seconds=round(tracker.seconds, 3),
+        stage_seconds=tracker.stage_seconds(),
+        files=[*(beside(prefix, file.name) for file in manifest.files), prefix + ENDING],
+        warnings=warnings + ([NO_SEPARATOR] if manifest.recipe["eod_id"] is None else []),
+    )

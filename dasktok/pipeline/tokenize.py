@@ -1,0 +1,131 @@
+"""What a worker does with a partition: read and encode it, then store its shards and its record."""
+
+import functools
+import logging
+import operator
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasktok.engines import Encoder, Recipe, UnencodableText
+from dasktok.errors import InputError
+from dasktok.pipeline.graph import stop_if_cancelled
+from dasktok.pipeline.shards import Counts, Record, Rows, Shard, is_sound, write_shard
+from dasktok.pipeline.workspace import Workspace
+from dasktok.progress.events import Reporter
+from dasktok.sources import BadRow, Batch, InputFile, Partition, Reading, Span, read
+from dasktok.stored import encode
+from dasktok.stores import store_for
+
+log = logging.getLogger(__name__)
+
+SHARD_BYTES = 96 << 20  # a partition with more tokens than this is stored as several shards
+
+
+@dataclass(frozen=True)
+class Work:
+    """What every tokenize task of a run needs. The tokenizer itself is big, so it waits in the workspace."""
+
+    run_id: str
+    plan_id: str
+    workspace: Workspace
+    reading: Reading
+    recipe: Recipe
+    engine: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One batch, and what it adds to its file's counts and to the progress."""
+
+    rows: Rows
+    counts: Counts
+    stored_bytes: int
+
+
+@functools.lru_cache(maxsize=1)
+def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
+    """Built once for each process: building is slow, and an engine gets faster as its word cache fills."""
+    return Encoder(recipe, store_for(spec_url).read(spec_url), engine)
+
+
+def encode_partitions(work: Work, partitions: Sequence[Partition]) -> Iterator[Encoded]:
+    """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
+    encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
+    rows = lines = 0
+    for span in (span for partition in partitions for span in partition.spans):
+        counts = Counts.none(span.file_index, len(work.reading.columns))
+        try:
+            for batch in read(span, work.reading):
+                encoded = _encode(encoder, np.dtype(work.dtype), span, batch, rows, lines)
+                counts += encoded.counts
+                yield encoded
+        except InputError:
+            _check_unchanged(span.file)  # a file that is being rewritten looks broken
+            raise
+        _check_unchanged(span.file)
+        rows, lines = rows + counts.rows, lines + counts.lines
+
+
+def _encode(encoder: Encoder, dtype: np.dtype, span: Span, batch: Batch, rows: int, lines: int) -> Encoded:
+    try:
+        columns = tuple(encoder.encode(cells, dtype) for cells in batch.cells)
+    except UnencodableText as error:
+        raise BadRow(span, int(batch.rows[error.index]), int(batch.lines[error.index]), error.reason) from None
+    counts = Counts(
+        span.file_index,
+        batch.rows_read,
+        batch.lines_read,
+        batch.repaired,
+        batch.has_column,
+        empty=tuple(sum(map(operator.not_, cells)) for cells in batch.cells),
+        tokens=tuple(len(tokens.ids) for tokens in columns),
+    )
+    return Encoded(Rows(columns, batch.rows + rows, batch.lines + lines), counts, batch.stored_bytes)
+
+
+def _check_unchanged(file: InputFile) -> None:
+    now = store_for(file.url).stat(file.url) if file.version else file
+    if not now or (now.size, now.version) != (file.size, file.version):
+        raise InputError(f"{file.url} changed during the run. Run the command again once nothing is writing to it.")
+
+
+def store_partition(work: Work, partition: Partition, batches: Iterable[Encoded]) -> Record:
+    """The partition's record: the one in the store if it is sound, or else a new one."""
+    workspace, folder = work.workspace, work.workspace.shards(work.plan_id)
+    url = workspace.record(work.plan_id, partition.index)
+    if workspace.store.stat(url):
+        record = workspace.load(url, Record)
+        if record and record.partition == partition.index and is_sound(folder, record):
+            return record
+        log.warning("The shard of partition %d was damaged, and is being made again.", partition.index)
+        workspace.store.delete([url])
+    record = _write_shards(work, partition, batches)
+    if workspace.store.create(url, encode(record)):
+        return record
+    return workspace.load(url, Record) or record
+
+
+def _write_shards(work: Work, partition: Partition, batches: Iterable[Encoded]) -> Record:
+    folder, attempt = work.workspace.shards(work.plan_id), f"{partition.index:06}-{secrets.token_hex(4)}"
+    reporter = Reporter(work.run_id, partition.index)
+    counts = {span.file_index: Counts.none(span.file_index, len(work.reading.columns)) for span in partition.spans}
+    shards: list[Shard] = []
+    held: list[Rows] = []
+    held_bytes = 0
+    for batch in batches:
+        stop_if_cancelled()
+        counts[batch.counts.file] += batch.counts
+        reporter.advance(batch.stored_bytes, batch.counts.rows, sum(batch.counts.tokens))
+        if len(batch.rows.rows):
+            held.append(batch.rows)
+            held_bytes += sum(tokens.ids.nbytes + 48 * len(tokens.sequences) for tokens in batch.rows.columns)
+        if held_bytes >= SHARD_BYTES:
+            shards.append(write_shard(folder, f"{attempt}-{len(shards)}", held))
+            held, held_bytes = [], 0
+    if held:
+        shards.append(write_shard(folder, f"{attempt}-{len(shards)}", held))
+    return Record(partition.index, work.run_id, work.engine, tuple(counts.values()), tuple(shards))

@@ -1,0 +1,81 @@
+"""`P.shards/`: the names of all work in progress, and its removal."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from dasktok.stored import Unreadable, decode
+from dasktok.stores import Missing, Store, store_for
+
+T = TypeVar("T")
+FORMAT_VERSION = 1
+
+_ID = "[0-9a-f]{12}"
+_DRAFT = r"(\.[0-9a-f]{8}\.tmp)?"
+# Only names of these shapes are ever deleted. They go in this order, so that what is left always makes sense.
+MERGES = re.compile(rf"merges/{_ID}/\d+\.(index|head|join)[-.\w]*")
+RECORDS = re.compile(rf"{_ID}/records/\d+\.json{_DRAFT}")
+SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|\d+-[0-9a-f]{{8}}-\d+\.(table|\d+\.ids)){_DRAFT}")
+PLANS = re.compile(rf"plans/(publishing|[0-9a-f]{{32}})\.json{_DRAFT}")
+LEASES = re.compile(rf"leases/lease-\d+\.json{_DRAFT}")
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    prefix: str
+
+    @property
+    def store(self) -> Store:
+        return store_for(self.prefix)
+
+    @property
+    def folder(self) -> str:
+        return self.prefix + ".shards"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.folder}/plans/publishing.json"
+
+    def lease(self, generation: int) -> str:
+        return f"{self.folder}/leases/lease-{generation}.json"
+
+    def plan(self, fingerprint: str) -> str:
+        return f"{self.folder}/plans/{fingerprint}.json"
+
+    def tokenizer(self, plan_id: str) -> str:
+        return f"{self.folder}/{plan_id}/tokenizer.json"
+
+    def record(self, plan_id: str, partition: int) -> str:
+        return f"{self.folder}/{plan_id}/records/{partition:06}.json"
+
+    def shards(self, plan_id: str) -> str:
+        return f"{self.folder}/{plan_id}"
+
+    def merging(self, merge_id: str) -> str:
+        return f"{self.folder}/merges/{merge_id}"
+
+    def load(self, url: str, kind: type[T]) -> T | None:
+        """A description from the workspace. A damaged one counts as none: its work is done again."""
+        try:
+            return decode(self.store.read(url), kind, url, FORMAT_VERSION)
+        except (Missing, Unreadable):
+            return None
+
+    def find(self, *shapes: re.Pattern[str], below: str = "") -> Sequence[Sequence[str]]:
+        """For each shape, the files that have it. Naming their subfolder saves listing every shard."""
+        urls = [entry.url for entry in self.store.list(f"{self.folder}/{below}".rstrip("/"))]
+        return [[url for url in urls if shape.fullmatch(url, len(self.folder) + 1)] for shape in shapes]
+
+    def has_plans(self) -> bool:
+        return bool(self.find(PLANS, below="plans")[0])
+
+    def remove(self, *shapes: re.Pattern[str], below: str = "") -> None:
+        for urls in self.find(*shapes, below=below):
+            self.store.delete(urls)
+        self.store.prune(self.folder)

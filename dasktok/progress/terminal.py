@@ -1,0 +1,76 @@
+"""A run's progress on stderr: a live bar on a terminal, a line now and then elsewhere."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from dasktok.progress.tracker import Snapshot, Tracker
+from dasktok.units import readable_count, readable_size, readable_time
+
+log = logging.getLogger(__name__)
+
+
+def figures(now: Snapshot) -> str:
+    if now.stage == "start" or (now.stage == "tokenize" and not now.done):
+        return (
+            f"{'preparing' if now.stage == 'start' else 'waiting for the first tokens'}, {readable_time(now.seconds)}"
+        )
+    parts = [f"{readable_count(now.documents)} docs", f"{readable_count(now.tokens)} tokens"]
+    if now.rate and now.stage != "index":
+        parts.append(f"{readable_size(now.rate)}/s")
+    if now.seconds_left is not None:
+        parts.append(f"{readable_time(now.seconds_left)} left")
+    return ", ".join(parts)
+
+
+def line(now: Snapshot) -> str:
+    return f"{now.stage:<10} {now.share:4.0%}  {figures(now)}"
+
+
+def _bar(now: Snapshot, width: int) -> RenderableType:
+    text = Text(f"{now.share:4.0%}  {figures(now)}", no_wrap=True)
+    bar = ProgressBar(1.0, now.share, width=max(6, min(40, width - 72)), pulse=not now.done)
+    row = Table.grid(padding=(0, 1))
+    row.add_row(Text(f"{now.stage:<10}", "bold cyan"), bar, text)
+    return row
+
+
+@contextlib.contextmanager
+def showing(tracker: Tracker, console: Console, interval: float) -> Iterator[None]:
+    if not interval:
+        yield
+    elif console.is_interactive:
+        with Live(
+            console=console,
+            get_renderable=lambda: _bar(tracker.snapshot(), console.width),
+            transient=True,
+            redirect_stdout=False,
+        ):
+            yield
+    else:
+        with _lines(tracker, interval):
+            yield
+
+
+@contextlib.contextmanager
+def _lines(tracker: Tracker, interval: float) -> Iterator[None]:
+    ended = threading.Event()
+
+    def keep_logging() -> None:
+        while not ended.wait(max(interval, 0.05)):
+            log.info("%s", line(tracker.snapshot()))
+
+    thread = threading.Thread(target=keep_logging, name="dasktok-progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

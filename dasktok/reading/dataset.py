@@ -1,0 +1,138 @@
+"""A finished dataset as a sequence of documents."""
+
+import gzip
+import operator
+import zlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from dasktok.engines import Decoder
+from dasktok.errors import DatasetError
+from dasktok.formats import origins
+from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
+from dasktok.reading.locate import Location
+from dasktok.reading.token_file import TokenFile
+from dasktok.stores import store_for
+from dasktok.tokens import running_total
+from dasktok.units import counted, readable_count
+
+if TYPE_CHECKING:
+    from dasktok.pipeline.report import Report
+
+Ids = NDArray[np.integer]
+
+
+class SourceRow(NamedTuple):
+    file: str
+    row: int  # from 0, within that file
+
+
+class Dataset:
+    """The documents of one column. Made by `dasktok.open` and `dasktok.tokenize`.
+
+    `len(data)` counts documents, `data[7]` is a read-only numpy array of ids, and `data[7:9]` a list of them.
+    `data.report` is the summary of the run that returned it, and None if it was opened.
+    """
+
+    def __init__(self, location: Location, report: "Report | None" = None) -> None:
+        self.report = report
+        self._location = location
+        self._files: dict[int, TokenFile] = {}
+        if location.manifest:
+            by_stem = {output.stem: output for output in location.manifest.outputs}
+            extents: list[Any] = [by_stem[stem.rpartition("/")[2]] for stem in location.stems]
+        else:
+            extents = [self._file(0).index.extent]
+        self._starts = running_total([extent.documents for extent in extents])
+        self._token_starts = running_total([extent.tokens for extent in extents])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def tokens(self) -> int:
+        """The number of tokens in all documents."""
+        return int(self._token_starts[-1])
+
+    @property
+    def manifest(self) -> dict[str, Any] | None:
+        """The content of `P.manifest.json`; None for files from other tools."""
+        return msgspec.json.decode(self._location.manifest.to_json()) if self._location.manifest else None
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> Ids: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Ids]: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> Ids | list[Ids]:
+        if isinstance(key, slice):
+            wanted = range(len(self))[key]
+            return list(self._between(wanted.start, wanted.stop)) if wanted.step == 1 else [self[i] for i in wanted]
+        file, document = self._find(key)
+        return self._file(file).documents(document, document + 1)[0]
+
+    def __iter__(self) -> Iterator[Ids]:
+        return self._between(0, len(self))
+
+    def text(self, document: SupportsIndex) -> str:
+        """A document decoded, special tokens included."""
+        return self._decoder.decode(self[document])
+
+    def source(self, document: SupportsIndex) -> SourceRow:
+        """The input file that a document came from, and its row in that file."""
+        inputs = self._needs_manifest("source rows").inputs
+        file, number = self._find(document)
+        row = int(self._file(file).origins(number // origins.BLOCK).rows[number % origins.BLOCK])
+        position = int(np.searchsorted(self._first_rows, row, "right")) - 1
+        return SourceRow(inputs[position].source, row - int(self._first_rows[position]))
+
+    def __repr__(self) -> str:
+        counts = f"{counted(len(self), 'document')}, {readable_count(self.tokens)} tokens"
+        return f"<dasktok.Dataset {self._location.prefix!r}: {counts}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._location, self.report)  # a data loader's process maps the files for itself
+
+    def _find(self, document: SupportsIndex) -> tuple[int, int]:
+        """Which file holds a document, and its number there."""
+        number = operator.index(document)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"There is no document {number:,}: the dataset has {len(self):,}, counted from 0.")
+        file = int(np.searchsorted(self._starts, number % len(self), "right")) - 1
+        return file, number % len(self) - int(self._starts[file])
+
+    def _between(self, start: int, stop: int) -> Iterator[Ids]:
+        while start < stop:
+            file, first = self._find(start)
+            count = min(stop, int(self._starts[file + 1]), start + 1024) - start
+            yield from self._file(file).documents(first, first + count)
+            start += count
+
+    def _file(self, number: int) -> TokenFile:
+        if number not in self._files:
+            if len(self._files) >= 64:  # each holds open mappings
+                self._files.clear()
+            self._files[number] = TokenFile(self._location.stems[number], self._location.format)
+        return self._files[number]
+
+    def _needs_manifest(self, what: str) -> Manifest:
+        if not self._location.manifest:
+            raise DatasetError(f"{self._location.prefix} has no dasktok manifest, so nothing records its {what}.")
+        return self._location.manifest
+
+    @cached_property
+    def _first_rows(self) -> NDArray[np.int64]:
+        return running_total([each.rows for each in self._needs_manifest("source rows").inputs])
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        self._needs_manifest("tokenizer")
+        url = self._location.prefix + TOKENIZER_ENDING
+        try:
+            return Decoder(gzip.decompress(store_for(url).read(url)))
+        except (OSError, EOFError, zlib.error):
+            raise DatasetError(f"{url} is damaged.") from None
