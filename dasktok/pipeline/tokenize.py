@@ -1,6 +1,7 @@
 """What a worker does with a partition: read and encode it, then store its shards and its record."""
 
 import functools
+import hashlib
 import logging
 import operator
 import secrets
@@ -12,7 +13,7 @@ import numpy as np
 from dasktok.engines import Encoder, Recipe, UnencodableText
 from dasktok.errors import InputError
 from dasktok.pipeline.graph import stop_if_cancelled
-from dasktok.pipeline.shards import Counts, Record, Rows, Shard, is_sound, write_shard
+from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, write_shard
 from dasktok.pipeline.workspace import Workspace
 from dasktok.progress.events import Reporter
 from dasktok.sources import BadRow, Batch, InputFile, Partition, Reading, Span, read
@@ -49,7 +50,10 @@ class Encoded:
 @functools.lru_cache(maxsize=1)
 def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
     """Built once for each process: building is slow, and an engine gets faster as its word cache fills."""
-    return Encoder(recipe, store_for(spec_url).read(spec_url), engine)
+    spec = store_for(spec_url).read(spec_url)
+    if hashlib.sha256(spec).hexdigest() != recipe.fingerprint:
+        raise Damaged(f"{spec_url} is not the tokenizer that this run saved there.")
+    return Encoder(recipe, spec, engine)
 
 
 def encode_partitions(work: Work, partitions: Sequence[Partition]) -> Iterator[Encoded]:
