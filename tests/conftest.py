@@ -2,10 +2,18 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.jobs", "tests.support.hub", "tests.support.oracles", "tests.support.slurm"]
+from tests.support.servers import forget_real_accounts
+
+pytest_plugins = [f"tests.support.{name}" for name in ("buckets", "hub", "jobs", "oracles", "slurm")]
+
+forget_real_accounts()
 
 for variable in [name for name in os.environ if name.startswith("DASKTOK_")]:
     del os.environ[variable]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kill-points", type=int, default=6, metavar="N", help="how many runs the crash test kills")
 
 
 @pytest.fixture(autouse=True)
