@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint bench oracles
+.PHONY: demo test lint bench oracles servers
 
 demo: .venv/installed
 	$(BIN)/python -m dasktok --input examples/sample.jsonl --tokenizer openai-community/gpt2 \
@@ -22,6 +22,8 @@ bench: .venv/installed
 
 oracles: .venv-oracles/installed
 
+servers: .venv-servers/bin/minio
+
 .venv/installed: setup.cfg pyproject.toml | .venv/bin/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@
@@ -32,6 +34,11 @@ oracles: .venv-oracles/installed
 	.venv-oracles/bin/python -m pip install --quiet $(TORCH)
 	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python $(TORCH) numpy megatron-core==0.16.1
 	touch $@
+
+# Unlike the emulators from PyPI, MinIO checks credentials.
+.venv-servers/bin/minio:
+	@command -v micromamba >/dev/null || { echo "micromamba is missing, and MinIO is installed with it." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-servers" --channel conda-forge minio-server
 
 %/bin/uv:
 	$(PYTHON) -m venv $*

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from http.server import HTTPServer
 from pathlib import Path
 from unittest import mock
@@ -50,8 +51,6 @@ def minio(folder, key=KEY, secret=SECRET):
 
 @contextlib.contextmanager
 def gcs_emulator():
-    from functools import partial
-
     from gcp_storage_emulator.handlers import objects
     from gcp_storage_emulator.server import RequestHandler
     from gcp_storage_emulator.storage import Storage
