@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any
 from dasktok.errors import DasktokError, UsageError
 
 if TYPE_CHECKING:
-    from dasktok.api import open, tokenize
+    from dasktok.api import open, status, tokenize, verify
     from dasktok.reading.dataset import Dataset
 
 __version__ = "0.1.0"
-__all__ = ["DasktokError", "Dataset", "UsageError", "__version__", "open", "tokenize"]
-
-# Imported on first use, so that `--help` answers at once and a worker loads only what its tasks need.
-_HOMES = {"Dataset": "dasktok.reading.dataset", "open": "dasktok.api", "tokenize": "dasktok.api"}
+__all__ = ["DasktokError", "Dataset", "UsageError", "__version__", "open", "status", "tokenize", "verify"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    # Imported on first use, so that `--help` answers at once and a worker loads only what its tasks need.
+    if name not in __all__:
         raise AttributeError(f"module 'dasktok' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module("dasktok.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,8 @@ from dasktok.settings import make_job
 if TYPE_CHECKING:
     from dasktok.job import Job
     from dasktok.pipeline.report import Report
+    from dasktok.pipeline.status import Status
+    from dasktok.reading.verify import Verdict
 
 
 def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:
@@ -48,3 +50,22 @@ def open(dataset: str | os.PathLike[str], *, column: str | None = None) -> Datas
         len(data), data[7], data.text(7), data.source(7)
     """
     return Dataset(locate(os.fspath(dataset)).of_column(column))
+
+
+def status(output_prefix: str | os.PathLike[str]) -> "Status":
+    """How far the run that writes `output_prefix` is, and whether it is alive. Waits for one heartbeat to tell."""
+    from dasktok.pipeline.status import status_of
+
+    return status_of(os.fspath(output_prefix))
+
+
+def verify(dataset: str | os.PathLike[str], *, against_source: bool = False, tokenizer: str | None = None) -> "Verdict":
+    """Check a dataset's structure, ids and checksums. The result is false, and lists `problems`, if any is wrong.
+
+    `against_source` also tokenizes a sample of the input again. `tokenizer` gives the vocabulary of another tool's files.
+    """
+    from dasktok.engines import load_named
+    from dasktok.reading.verify import verify_dataset
+
+    location = locate(os.fspath(dataset))
+    return verify_dataset(location, load_named(tokenizer).recipe.vocab_size if tokenizer else None, against_source)

@@ -5,7 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.errors import UsageError
-from dasktok.options import Decides, Option, as_flag, one_of, option, positive, seconds, size, switch, text, texts
+from dasktok.options import (
+    Decides,
+    Option,
+    as_flag,
+    count,
+    one_of,
+    option,
+    positive,
+    seconds,
+    size,
+    switch,
+    text,
+    texts,
+)
 
 TOKENS, LAYOUT, RUN = Decides
 
@@ -65,6 +78,9 @@ class Job:
         "", text, RUN, "output", "the path that every output file's name begins with", metavar="P")
     format: str = option(
         "megatron", one_of("megatron"), TOKENS, "output", "the trainer's format (megatron)", metavar="FORMAT")
+    tokens_per_file: int | None = option(
+        None, count, LAYOUT, "output", "cut the output between documents into files of at most this many tokens, "
+        "such as 2B or 1e9 (one file)", metavar="N")
     overwrite: bool = option(
         False, switch, RUN, "output", "replace a different, finished output", explicit=True)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.errors import UsageError
-from dasktok.units import parse_size
+from dasktok.units import parse_count, parse_size
 
 
 class Decides(enum.Enum):
@@ -85,6 +85,12 @@ def positive(raw: Any) -> int:
     if not str(raw).strip().isdecimal() or int(raw) < 1:
         raise ValueError("expected a whole number, 1 or more")
     return int(raw)
+
+
+def count(raw: Any) -> int:
+    if (value := parse_count(str(raw))) < 1:
+        raise ValueError("expected 1 or more")
+    return value
 
 
 def size(raw: Any) -> int:

@@ -1,7 +1,10 @@
 """Sizes, counts and durations as people write and read them."""
 
 import re
+from decimal import Decimal
 
+_COUNT = re.compile(r"((?:\d{1,3}(?:[,_]\d{3})+|\d+)(?:\.\d+)?(?:e\+?\d\d?)?)([kmbgt]?)", re.IGNORECASE)
+_COUNT_STEPS = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
 _SIZE = re.compile(r"(\d+(?:\.\d+)?(?:e\d+)?)\s*(?:([kmgt])(i)?)?b?", re.IGNORECASE)
 
 
@@ -12,6 +15,15 @@ def parse_size(text: str) -> int:
         raise ValueError("expected a size such as 64MB")
     number, prefix, binary = match.groups()
     return round(float(number) * (1024 if binary else 1000) ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0))
+
+
+def parse_count(text: str) -> int:
+    """The whole number in `1500`, `1_500`, `1,500`, `1.5e3` or `1.5k`; M, B (or G) and T work too."""
+    match = _COUNT.fullmatch(text.strip())
+    value = Decimal(match[1].replace(",", "")) * 1000 ** _COUNT_STEPS[match[2].lower()] if match else None
+    if value is None or value != int(value):
+        raise ValueError("expected a whole number such as 1000, 2e9 or 500M")
+    return int(value)
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

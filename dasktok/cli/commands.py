@@ -4,6 +4,8 @@ import dataclasses
 import json
 from typing import Any
 
+import dasktok
+
 
 def tokenize(given: dict[str, Any]) -> int:
     from dasktok.api import run
@@ -12,6 +14,18 @@ def tokenize(given: dict[str, Any]) -> int:
     job = make_job(given)
     _print(run(job), job.json)
     return 0
+
+
+def status(given: dict[str, Any]) -> int:
+    as_json = given.pop("json")
+    _print(dasktok.status(**given), as_json)
+    return 0
+
+
+def verify(given: dict[str, Any]) -> int:
+    as_json = given.pop("json")
+    _print(verdict := dasktok.verify(**given), as_json)
+    return 0 if verdict else 1
 
 
 def _print(result: Any, as_json: bool) -> None:

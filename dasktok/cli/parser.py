@@ -12,6 +12,7 @@ from dasktok.options import as_flag, suggestion, switch, texts
 
 Handler = Callable[[dict[str, Any]], int]
 
+DATASET = "an output prefix, a manifest, or a token file made by any tool"
 PRECEDENCE = (
     "Each flag is also a DASKTOK_* variable and a key of dasktok.yaml, in that order of precedence. "
     "Each switch has a --no- form. Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted."
@@ -46,12 +47,32 @@ def _hidden_switch(parser: argparse.ArgumentParser, flag: str, name: str, value:
     parser.add_argument(flag, dest=name, action="store_const", const=value, help=argparse.SUPPRESS)
 
 
+def _status_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output_prefix", metavar="P", help="the job's --output-prefix")
+    _json_flag(parser)
+
+
+def _verify_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET)
+    parser.add_argument("--against-source", action="store_true", help="also tokenize a sample of the input again")
+    parser.add_argument("--tokenizer", metavar="NAME", help="for another tool's files: the vocabulary to check ids by")
+    _json_flag(parser)
+
+
+def _json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help=OPTIONS["json"].help)
+
+
 COMMANDS = {
     "tokenize": Command(
         "turn text into a trainer's token files",
         "--input SRC... --tokenizer NAME --output-prefix P [options]",
         _job_flags,
         commands.tokenize,
+    ),
+    "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.status),
+    "verify": Command(
+        "check a dataset's structure, ids and checksums", "DATASET [--against-source]", _verify_flags, commands.verify
     ),
 }
 

@@ -11,17 +11,20 @@ from dasktok.engines.reference import Backend
 from dasktok.errors import TokenizerError
 
 
-class Decoder:
+def refuse_own_code(spec: bytes) -> None:
     """A spec may come with anybody's dataset, so it is never a reason to run a tokenizer's own code."""
+    if (pretrained := PretrainedSpec.parse(spec)) and pretrained.own_code:
+        raise TokenizerError(
+            f"The tokenizer {pretrained.pretrained} brings its own code, which reading a dataset never runs. "
+            "If you trust it, load it with AutoTokenizer and trust_remote_code=True, and decode the ids there."
+        )
 
+
+class Decoder:
     def __init__(self, spec: bytes) -> None:
         try:
+            refuse_own_code(spec)
             pretrained = PretrainedSpec.parse(spec)
-            if pretrained and pretrained.own_code:
-                raise TokenizerError(
-                    f"The tokenizer {pretrained.pretrained} brings its own code, which reading a dataset never runs. "
-                    "If you trust it, load it with AutoTokenizer and trust_remote_code=True, and decode the ids there."
-                )
             self._tokenizer: Any = pretrained.load() if pretrained else Backend(spec)
         except ValueError as error:
             raise TokenizerError(f"The stored tokenizer is damaged: {error}.") from error

@@ -40,6 +40,11 @@ def load_tokenizer(job: Job) -> LoadedTokenizer:
     return _from_transformers(job, job.tokenizer, tokenizer, pretrained.saved_tokenizer_json(job.tokenizer))
 
 
+def load_named(name: str | os.PathLike[str]) -> LoadedTokenizer:
+    """A tokenizer for looking at ids, not for making them."""
+    return load_tokenizer(Job(input=("-",), output_prefix="-", tokenizer=os.fspath(name), engine=REFERENCE))
+
+
 def _from_file(job: Job, path: str) -> LoadedTokenizer:
     backend = Backend.from_file(path, job.special_tokens_as_text)
     return _on_backend(job, _recipe(job, path, backend.vocabulary(), end_token=None), backend)

@@ -1,6 +1,9 @@
 """How a text becomes ids, as a value small enough to travel with every task."""
 
 from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Recipe:
     suffix_ids: tuple[int, ...] = ()  # and after it
     strip: bool = False
     special_tokens_as_text: bool = False
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> Self:
+        return msgspec.convert(fields, cls)
 
     def describe(self) -> str:
         """One line for the user, such as `gpt2 (50,257 ids): text + EOD 50256, whitespace kept`."""

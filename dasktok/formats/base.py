@@ -1,6 +1,6 @@
 """What a trainer's format must say about itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,6 +44,9 @@ class Index(Protocol):
 
     def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
         """The token at which each of these documents begins, then the one at which the last ends."""
+
+    def checks(self) -> Iterable[Callable[[], None]]:
+        """Calls that together go over the whole index, each in bounded memory, and raise at what is wrong."""
 
 
 class Format(Protocol):

@@ -20,6 +20,7 @@ class Input:
     rows: int
     lines: int
     tokens: tuple[int, ...]  # for each column
+    marks: tuple[tuple[int, int], ...] = ()  # a few (byte, rows before it), at which reading can begin
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class File:
     name: str  # beside the manifest
     size: int
     crc32: str
+    runs: tuple[tuple[int, str], ...] = ()  # (length, CRC-32) of its successive parts, which narrow down any damage
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,9 @@ The `.bin` is every id, back to back. The `.idx`, for N sequences in D documents
     int64 x (D + 1) 0, then the number of sequences up to each document's end
 """
 
+import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
@@ -24,6 +25,7 @@ HEADER = struct.Struct("<9sQBQQ")
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 ID_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
 CODES = {np.dtype(name): code for code, name in ID_TYPES.items()}
+CHECKED_AT_ONCE = 1 << 20
 
 
 class Megatron:
@@ -48,7 +50,9 @@ class Megatron:
     def cautions(self, extent: Extent) -> Sequence[str]:
         if extent.sequences < 2**31:
             return ()
-        return (f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: split the input.",)
+        return (
+            f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: add --tokens-per-file.",
+        )
 
     def open_index(self, stem: str) -> "MegatronIndex":
         return MegatronIndex(stem + ".idx")
@@ -94,3 +98,27 @@ class MegatronIndex:
             raise DatasetError(f"{self.url} is damaged near document {start:,}.")
         starts = self.starts(first, min(last + 1, self._sequences)) // self.dtype.itemsize
         return np.append(starts, self.extent.tokens)[sequences - first]
+
+    def checks(self) -> Iterator[Callable[[], None]]:
+        for check, count in (self._check_sequences, self._sequences), (self._check_documents, self.extent.documents):
+            for start in range(0, count, CHECKED_AT_ONCE):
+                yield functools.partial(check, start, min(count, start + CHECKED_AT_ONCE))
+
+    def _check_sequences(self, start: int, stop: int) -> None:
+        first = max(0, start - 1)  # ranges overlap by one, so that their joints are checked too
+        lengths, starts = self.lengths(first, stop), self.starts(first, stop)
+        expected = running_total(lengths * self.dtype.itemsize, int(starts[0]) if start else 0)[:-1]
+        if (wrong := (lengths < 0) | (starts != expected)).any():
+            at = first + int(wrong.argmax())
+            raise DatasetError(
+                f"{self.url}: sequence {at:,} has a negative length, or does not start where the last ends."
+            )
+
+    def _check_documents(self, start: int, stop: int) -> None:
+        bounds = self.sequence_bounds(start, stop)
+        wrong = (np.diff(bounds) < 0) | (bounds[1:] > self._sequences)
+        wrong[0] |= start == 0 and bounds[0] != 0
+        wrong[-1] |= stop == self.extent.documents and bounds[-1] != self._sequences
+        if wrong.any():
+            at = start + int(wrong.argmax())
+            raise DatasetError(f"{self.url}: the sequences of document {at:,} are out of order or out of range.")

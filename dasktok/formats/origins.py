@@ -8,8 +8,9 @@ costs two small reads. Little-endian:
     blocks                  zlib of a MessagePack map; `rows` and `lines` are int64 differences from the entry before
 """
 
+import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -56,10 +57,12 @@ def origins_file(block_sizes: Sequence[int], blocks: Content) -> Content:
     return [MAGIC + starts.astype("<u8").tobytes(), *blocks]
 
 
-def read_block(view: View, url: str, number: int) -> Origins:
-    start, stop = np.frombuffer(view(len(MAGIC) + 8 * number, 16), "<u8").tolist()
-    try:
-        packed = msgspec.msgpack.decode(zlib.decompress(view(start, stop - start)), type=_Packed)
-    except (zlib.error, msgspec.DecodeError):
-        raise DatasetError(f"{url} is damaged near document {number * BLOCK:,}.") from None
-    return Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum())
+def read_blocks(view: View, url: str, start: int, stop: int) -> Iterator[Origins]:
+    bounds = np.frombuffer(view(len(MAGIC) + 8 * start, 8 * (stop - start + 1)), "<u8").tolist()
+    data = view(bounds[0], bounds[-1] - bounds[0])
+    for number, (low, high) in enumerate(itertools.pairwise(bounds), start):
+        try:
+            packed = msgspec.msgpack.decode(zlib.decompress(data[low - bounds[0] : high - bounds[0]]), type=_Packed)
+        except (zlib.error, msgspec.DecodeError):
+            raise DatasetError(f"{url} is damaged near document {number * BLOCK:,}.") from None
+        yield Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum())

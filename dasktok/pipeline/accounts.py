@@ -1,7 +1,8 @@
 """Adding the records up: counts for each input file, the checks on them, and the manifest."""
 
+import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import dasktok
@@ -12,10 +13,15 @@ from dasktok.formats.manifest import Column, File, Input, Manifest, Output
 from dasktok.job import Job
 from dasktok.options import Decides
 from dasktok.pipeline.layout import TokenFile
+from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.shards import Counts, Record
 from dasktok.sources import Reading, Source, missing_column
-from dasktok.stores import Piece, combined_crc, crc32
+from dasktok.stores import Piece, combined_crc, crc32, redacted
 from dasktok.units import counted
+
+# These keep the manifest small, whatever the number of shards.
+MOST_MARKS = 64
+MOST_RUNS = 256
 
 
 def counts_by_file(job: Job, source: Source, records: Iterable[Record]) -> list[Counts]:
@@ -43,12 +49,13 @@ def make_manifest(
     recipe: Recipe,
     *,
     fingerprint: str,
+    plan: Plan,
     dtype: str,
     records: Sequence[Record],
     files: Sequence[TokenFile],
     contents: Mapping[str, Content],
 ) -> Manifest:
-    totals = counts_by_file(job, source, records)
+    totals, marks = counts_by_file(job, source, records), _marks(plan, records)
     rows = sum(counts.rows for counts in totals)
     columns = []
     for number, name in enumerate(job.columns):
@@ -66,19 +73,44 @@ def make_manifest(
         documents=sum(column.documents for column in columns),
         tokens=sum(column.tokens for column in columns),
         engine=", ".join(sorted({record.engine for record in records})),
-        options=job.deciding(Decides.TOKENS, Decides.LAYOUT),
+        options=job.deciding(Decides.TOKENS, Decides.LAYOUT) | {"input": [redacted(each) for each in job.input]},
         recipe=dataclasses.asdict(recipe),
         columns=tuple(columns),
         outputs=tuple(Output(file.stem, job.columns[file.column], *dataclasses.astuple(file.extent)) for file in files),
-        files=tuple(_file(name, content) for name, content in contents.items()),
+        files=tuple(_files(contents)),
         dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
         inputs=tuple(
-            Input(file.url, file.size, file.version, counts.rows, counts.lines, counts.tokens)
+            Input(
+                file.name, file.size, file.version, counts.rows, counts.lines, counts.tokens, tuple(marks[counts.file])
+            )
             for file, counts in zip(source.files, totals, strict=True)
         ),
     )
 
 
-def _file(name: str, content: Content) -> File:
-    runs = [(item.crc, item.length) if isinstance(item, Piece) else (crc32(item), len(item)) for item in content]
-    return File(name, sum(length for _, length in runs), f"{combined_crc(runs):08x}")
+def _marks(plan: Plan, records: Sequence[Record]) -> dict[int, list[tuple[int, int]]]:
+    marks: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+    rows: collections.Counter[int] = collections.Counter()
+    for spans, record in zip(plan.cuts, records, strict=True):
+        file, start, _ = spans[0]
+        if start and record.counts[0].rows and record.partition % -(-len(records) // MOST_MARKS) == 0:
+            marks[file].append((start, rows[file]))
+        rows.update({counts.file: counts.rows for counts in record.counts})
+    return marks
+
+
+def _files(contents: Mapping[str, Content]) -> Iterator[File]:
+    sums = {name: [_checksum(item) for item in content] for name, content in contents.items()}
+    shortest_run = sum(length for own in sums.values() for _, length in own) // MOST_RUNS
+    for name, own in sums.items():
+        runs = [(0, 0)]
+        for crc, length in own:
+            if runs[-1][1] > max(shortest_run, 4096):
+                runs.append((0, 0))
+            runs[-1] = combined_crc([runs[-1], (crc, length)]), runs[-1][1] + length
+        listed = tuple((length, f"{crc:08x}") for crc, length in runs) if len(runs) > 1 else ()
+        yield File(name, sum(length for _, length in runs), f"{combined_crc(runs):08x}", listed)
+
+
+def _checksum(item: bytes | Piece) -> tuple[int, int]:
+    return (item.crc, item.length) if isinstance(item, Piece) else (crc32(item), len(item))

@@ -110,7 +110,7 @@ def run_groups(
     name: str,
     function: Callable[..., Result],
     groups: Sequence[Sequence[tuple]],
-    on_done: Callable[..., None],
+    on_done: Callable[..., None] = lambda *_: None,
 ) -> list[list[Result]]:
     """A stage of one delayed call for each tuple of arguments. The results are grouped and ordered as those were."""
     calls, results = [call for group in groups for call in group], {}

@@ -69,9 +69,9 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
     table = read_table(segment.table)
     lengths, sequences = table.lengths[wanted.column], table.sequences[wanted.column]
     before = max(0, wanted.start - segment.start.documents)
-    start = segment.first + before
-    stop = segment.first + min(segment.extent.documents, wanted.stop - segment.start.documents)
-    first, low, high = running_total(sequences)[[segment.first, start, stop]].tolist()
+    start = segment.skipped.documents + before
+    stop = segment.skipped.documents + min(segment.extent.documents, wanted.stop - segment.start.documents)
+    first, (low, high) = segment.skipped.sequences, running_total(sequences)[[start, stop]].tolist()
     return Documents(
         segment.start + Extent(before, low - first, int(lengths[first:low].sum(dtype=np.int64))),
         lengths[low:high].copy(),
@@ -81,12 +81,11 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
     )
 
 
-def file_contents(file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare]) -> Mapping[str, Content]:
-    """Each file of the stem by its name, data first and indexes last."""
+def index_contents(file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare]) -> Mapping[str, Content]:
+    """The source rows and the index files of a stem, by name."""
     sections = list(zip(*(share.sections for share in shares), strict=True))
     block_sizes = [size for share in shares for size in share.block_sizes]
     by_ending = {
-        format.data_ending: [segment.ids for segment in file.segments],
         origins.ENDING: origins.origins_file(block_sizes, [share.origins for share in shares]),
         **format.index_files(file.extent, np.dtype(dtype), sections),
     }

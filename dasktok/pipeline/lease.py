@@ -18,9 +18,8 @@ from dataclasses import dataclass
 import psutil
 
 from dasktok.errors import DatasetError, StoreError
-from dasktok.pipeline.workspace import LEASES, Workspace
+from dasktok.pipeline.workspace import LEASES, Workspace, sealed
 from dasktok.progress.tracker import Snapshot
-from dasktok.stored import encode
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +30,8 @@ LAPSE_SECONDS = 30.0
 @dataclass(frozen=True)
 class Holder:
     run_id: str
+    fingerprint: str  # of the job
+    plan: str  # the fingerprint of its plan
     user: str
     host: str
     pid: int
@@ -41,12 +42,14 @@ class Holder:
     progress: Snapshot | None = None
 
     @classmethod
-    def here(cls, run_id: str) -> "Holder":
+    def here(cls, run_id: str, fingerprint: str, plan: str) -> "Holder":
         try:
             user = getpass.getuser()
         except (KeyError, OSError):
             user = "an unnamed user"
-        return cls(run_id, user, socket.gethostname(), os.getpid(), _birth(os.getpid()) or 0, _pid_space())
+        return cls(
+            run_id, fingerprint, plan, user, socket.gethostname(), os.getpid(), _birth(os.getpid()) or 0, _pid_space()
+        )
 
     def __str__(self) -> str:
         return f"{self.user} on {self.host}, process {self.pid}"
@@ -81,15 +84,15 @@ def newest_lease(workspace: Workspace) -> int:
     return max((int(name.removesuffix(".json")) for name in names), default=0)
 
 
-def watch_holder(workspace: Workspace, generation: int) -> tuple[Holder | None, bool]:
-    """A lease's holder, and whether it is alive. Waits for one heartbeat, or until the lease lapses."""
+def watch_holder(workspace: Workspace, generation: int, patience: float) -> tuple[Holder | None, bool]:
+    """A lease's holder, and whether it is alive. Waits for one heartbeat, for at most `patience` seconds."""
     first = holder = workspace.load(workspace.lease(generation), Holder)
     started, announced = time.monotonic(), False
-    while holder and not holder.surely_gone and (waited := time.monotonic() - started) < LAPSE_SECONDS:
+    while holder and not holder.surely_gone and (waited := time.monotonic() - started) < patience:
         if holder != first:
             return holder, True
         if waited > 2 * BEAT_SECONDS and not announced:
-            log.info("Waiting up to %.0f s to see whether the run of %s is still alive.", LAPSE_SECONDS, holder)
+            log.info("Waiting up to %.0f s to see whether the run of %s is still alive.", patience, holder)
             announced = True
         time.sleep(BEAT_SECONDS / 4)
         holder = workspace.load(workspace.lease(generation), Holder)
@@ -99,16 +102,17 @@ def watch_holder(workspace: Workspace, generation: int) -> tuple[Holder | None, 
 class Lease:
     def __init__(self, workspace: Workspace, holder: Holder) -> None:
         self.workspace, self.holder = workspace, holder
+        self.lost = False  # as of the last heartbeat
         while True:
             last = newest_lease(workspace)
-            other, alive = watch_holder(workspace, last) if last else (None, False)
+            other, alive = watch_holder(workspace, last, LAPSE_SECONDS) if last else (None, False)
             if alive:
                 raise DatasetError(
                     f"Another run is writing {workspace.prefix}: {other}. "
                     "Wait for it or stop it, or choose another --output-prefix."
                 )
             self.generation = last + 1
-            if workspace.store.create(workspace.lease(self.generation), encode(holder)):
+            if workspace.store.create(workspace.lease(self.generation), sealed(holder)):
                 return
 
     def is_held(self) -> bool:
@@ -127,13 +131,14 @@ class Lease:
     def beat(self, progress: Snapshot, released: bool = False) -> None:
         self.holder = dataclasses.replace(self.holder, beat=self.holder.beat + 1, progress=progress, released=released)
         with contextlib.suppress(StoreError):  # the next beat may get through, and publishing confirms the hold
-            if self.is_held():
-                self.workspace.store.write(self.workspace.lease(self.generation), [encode(self.holder)])
+            self.lost = not self.is_held()
+            if not self.lost:
+                self.workspace.store.write(self.workspace.lease(self.generation), [sealed(self.holder)])
 
 
 @contextlib.contextmanager
-def holding(workspace: Workspace, run_id: str, progress: Callable[[], Snapshot]) -> Iterator[Lease]:
-    lease, ended = Lease(workspace, Holder.here(run_id)), threading.Event()
+def holding(workspace: Workspace, holder: Holder, progress: Callable[[], Snapshot]) -> Iterator[Lease]:
+    lease, ended = Lease(workspace, holder), threading.Event()
 
     def keep_beating() -> None:
         while not ended.wait(BEAT_SECONDS):
@@ -147,7 +152,7 @@ def holding(workspace: Workspace, run_id: str, progress: Callable[[], Snapshot])
         ended.set()
         heart.join()
         with contextlib.suppress(StoreError):
-            if workspace.has_plans():
+            if workspace.plans():
                 lease.beat(progress(), released=True)
             elif lease.is_held():
                 workspace.remove(LEASES)

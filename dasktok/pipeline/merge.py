@@ -2,20 +2,23 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 
 from dasktok.clusters import Cluster
 from dasktok.formats import Content, Format
 from dasktok.formats.manifest import beside
 from dasktok.pipeline.graph import run_groups
-from dasktok.pipeline.index import file_contents, index_ranges, write_index_share
-from dasktok.pipeline.layout import TokenFile
-from dasktok.pipeline.shards import Damaged
+from dasktok.pipeline.index import index_contents, index_ranges, write_index_share
+from dasktok.pipeline.layout import Segment, TokenFile
+from dasktok.pipeline.shards import Damaged, cut_piece
 from dasktok.pipeline.workspace import Workspace, new_id
 from dasktok.progress.tracker import Tracker
 from dasktok.stores import Join, Part, Piece, Receipt, intact, store_for
 
 
-def build_indexes(
+def file_contents(
     cluster: Cluster, tracker: Tracker, workspace: Workspace, files: Sequence[TokenFile], format: Format, dtype: str
 ) -> dict[str, Content]:
     """The content of every output file, by its name."""
@@ -26,19 +29,36 @@ def build_indexes(
     ]
     tracker.begin("index", sum(map(len, calls)))
     shares = run_groups(cluster, "index", write_index_share, calls, lambda *_: tracker.advance(1))
+    ids = _id_pieces(cluster, files, np.dtype(dtype).itemsize)
     contents: dict[str, Content] = {}
     for file, own in zip(files, shares, strict=True):
-        contents |= file_contents(file, format, dtype, own)
+        contents[file.stem + format.data_ending] = [ids[segment] for segment in file.segments]
+        contents |= index_contents(file, format, dtype, own)
     return contents
+
+
+def _id_pieces(cluster: Cluster, files: Sequence[TokenFile], width: int) -> dict[Segment, Piece]:
+    """Each segment's ids. A shard that is cut between files is read once, for the checksum of each side."""
+    pieces: dict[Segment, Piece] = {}
+    cut: dict[Piece, list[Segment]] = {}
+    for segment in (segment for file in files for segment in file.segments):
+        if segment.extent.tokens * width == segment.ids.length:
+            pieces[segment] = segment.ids
+        else:
+            cut.setdefault(segment.ids, []).append(segment)
+    calls = [(ids, [(s.skipped.tokens * width, s.extent.tokens * width) for s in own]) for ids, own in cut.items()]
+    for own, found in zip(cut.values(), run_groups(cluster, "cut", cut_piece, [calls])[0], strict=True):
+        pieces.update(zip(own, found, strict=True))
+    return pieces
 
 
 def merge(cluster: Cluster, tracker: Tracker, workspace: Workspace, contents: Mapping[str, Content]) -> list[Join]:
     store, folder = workspace.store, workspace.merging(new_id())
-    pieces = [_stored(content, f"{folder}/{number}.head") for number, content in enumerate(contents.values())]
-    joins = [
-        store.begin_join(beside(workspace.prefix, name), _size(own), f"{folder}/{number}.join")
-        for number, (name, own) in enumerate(zip(contents, pieces, strict=True))
-    ]
+    scratch = [f"{folder}/{number}" for number in range(len(contents))]
+    targets = [beside(workspace.prefix, name) for name in contents]
+    with ThreadPoolExecutor(16) as pool:
+        pieces = list(pool.map(_stored, contents.values(), [f"{name}.head" for name in scratch]))
+        joins = list(pool.map(store.begin_join, targets, map(_size, pieces), [f"{name}.join" for name in scratch]))
     parts = [store.cut_join(own) for own in pieces]
     calls = [[(join, part) for part in own] for join, own in zip(joins, parts, strict=True)]
     tracker.begin("merge", sum(join.size for join in joins))
@@ -46,7 +66,8 @@ def merge(cluster: Cluster, tracker: Tracker, workspace: Workspace, contents: Ma
     for name, sound in zip(contents, map(intact, pieces, parts, receipts), strict=True):
         if not sound:
             raise Damaged(f"A shard of {name} does not match its checksum.")
-    return list(map(store.seal_join, joins, receipts))
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(store.seal_join, joins, receipts))
 
 
 def join_part(join: Join, part: Part) -> Receipt:

@@ -1,6 +1,7 @@
 """The plan: how the input is cut into partitions. The first run of a job saves it, and reruns adopt it."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 
 import msgspec
@@ -10,10 +11,11 @@ from dasktok.engines import Recipe
 from dasktok.errors import UsageError
 from dasktok.job import Job
 from dasktok.options import Decides
-from dasktok.pipeline.workspace import FORMAT_VERSION, Workspace, new_id
+from dasktok.pipeline.workspace import FORMAT_VERSION, Workspace, new_id, sealed
 from dasktok.sources import Partition, Source, Span, partition
-from dasktok.stored import encode
 from dasktok.units import readable_size
+
+log = logging.getLogger(__name__)
 
 MOST_PARTITIONS = 1_000_000
 # These options only say where something is. What is there stands for them in a fingerprint.
@@ -35,7 +37,7 @@ class Plan:
         ]
 
     def save(self, workspace: Workspace) -> None:
-        workspace.store.write(workspace.plan(self.fingerprint), [encode(self)])
+        workspace.store.write(workspace.plan(self.fingerprint), [sealed(self)])
 
     def after_mismatch(self, reason: str) -> "Plan":
         """The same cuts under a new id, which leaves every earlier shard behind."""
@@ -52,7 +54,7 @@ def fingerprint(job: Job, source: Source, recipe: Recipe, *what: Decides) -> str
     described = {
         "options": {name: value for name, value in options.items() if name not in _ADDRESSES},
         "recipe": dataclasses.replace(recipe, tokenizer=""),
-        "files": [(file.url, file.size, file.version) for file in source.files],
+        "files": [(file.name, file.size, file.version) for file in source.files],
     }
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(described, order="sorted"))
 
@@ -79,6 +81,12 @@ def make_plan(job: Job, source: Source, recipe: Recipe, workers: int) -> Plan:
 
 def adopt_or_save(plan: Plan, workspace: Workspace) -> Plan:
     if saved := workspace.load(workspace.plan(plan.fingerprint), Plan):
+        log.info("Resuming   the run in %s", workspace.folder)
         return saved
+    if set(workspace.plans()) - {workspace.plan(plan.fingerprint)}:
+        log.warning(
+            "%s holds shards of another input, tokenizer or options. They are not used, and go when this run is done.",
+            workspace.folder,
+        )
     plan.save(workspace)
     return plan

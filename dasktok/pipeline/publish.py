@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, Manifest, beside, read_manifest
-from dasktok.pipeline.workspace import Workspace
-from dasktok.stored import Unreadable, encode
+from dasktok.pipeline.workspace import Workspace, sealed
+from dasktok.stored import Unreadable
 from dasktok.stores import Join
 
 
@@ -62,7 +62,7 @@ def replaceable(workspace: Workspace, fingerprint: str, names: Sequence[str], ov
 def publish(workspace: Workspace, old: Sequence[str], joins: Sequence[Join]) -> None:
     """Old manifest away, old files away, then new files and new manifest: old and new never stand side by side."""
     store, new = workspace.store, [join.target.rpartition("/")[2] for join in reversed(joins)]
-    store.write(workspace.journal, [encode(Journal((*old, *new)))])
+    store.write(workspace.journal, [sealed(Journal((*old, *new)))])
     for url in (workspace.prefix + ENDING, *(beside(workspace.prefix, name) for name in old)):
         store.delete([url])
     for join in joins:

@@ -13,18 +13,20 @@ from dasktok.formats import FORMATS
 from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
 from dasktok.job import Job
 from dasktok.options import Decides
+from dasktok.pipeline.estimate import check_file_size
 from dasktok.pipeline.layout import first_names
-from dasktok.pipeline.lease import Lease, holding
+from dasktok.pipeline.lease import Holder, Lease, holding
 from dasktok.pipeline.plan import adopt_or_save, fingerprint, make_plan
 from dasktok.pipeline.publish import is_finished, publish, replaceable, standing_manifest
 from dasktok.pipeline.report import NO_SEPARATOR, Report, make_report
 from dasktok.pipeline.shards import Record
 from dasktok.pipeline.stages import Stages
-from dasktok.pipeline.workspace import MERGES, PLANS, RECORDS, SHARDS, Workspace
+from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
+from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.events import listening
 from dasktok.progress.tracker import Tracker
-from dasktok.sources import Reading, Source, check, resolve
-from dasktok.stores import absolute
+from dasktok.sources import Reading, Source, check, check_unchanged, resolve
+from dasktok.stores import absolute, access_for
 from dasktok.units import counted, readable_size
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,9 @@ def run_job(job: Job, tracker: Tracker, client: Any = None) -> Report:
         identity = fingerprint(job, source, tokenizer.recipe, Decides.TOKENS, Decides.LAYOUT)
         if manifest and is_finished(workspace, manifest, identity) and not workspace.store.list(workspace.folder):
             return make_report(workspace.prefix, manifest, None, tracker)
-        with holding(workspace, tracker.run_id, tracker.snapshot) as lease:
+        check_file_size(job, source, tokenizer)
+        holder = Holder.here(tracker.run_id, identity, fingerprint(job, source, tokenizer.recipe, Decides.TOKENS))
+        with holding(workspace, holder, tracker.snapshot) as lease:
             manifest, records = _run_holding(job, source, tokenizer, identity, lease, cluster, tracker)
     return make_report(workspace.prefix, manifest, records, tracker)
 
@@ -61,20 +65,23 @@ def _run_holding(
     plan = make_plan(job, source, tokenizer.recipe, cluster.size)
     manifest = standing_manifest(workspace, job.overwrite)
     if manifest and is_finished(workspace, manifest, identity):
-        if workspace.store.stat(workspace.plan(plan.fingerprint)):  # its run was cut off while cleaning up
-            workspace.remove(MERGES, RECORDS, SHARDS, PLANS)
+        # Its run may have been cut off while cleaning up. Another job's unfinished work is left alone.
+        if workspace.store.stat(workspace.plan(plan.fingerprint)) or not workspace.plans():
+            workspace.clear()
         return manifest, None
     names = [*first_names(job), workspace.prefix.rpartition("/")[2] + TOKENIZER_ENDING]
     replaceable(workspace, identity, names, job.overwrite)
-    workspace.remove(MERGES, below="merges")
+    workspace.remove_merges()
     plan = adopt_or_save(plan, workspace)
     try:
         cluster.request(len(plan.cuts))
         log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
         if cluster.dashboard:
             log.info("Dashboard  %s", cluster.dashboard)
-        with listening(cluster.client, tracker):
-            ready = Stages(job, source, tokenizer, identity, plan, workspace, cluster, tracker).run()
+        plugin = RunPlugin(tracker.run_id, access_for([workspace.prefix, *(file.url for file in source.files)]))
+        with listening(cluster.client, tracker), plugged_in(cluster.client, plugin):
+            ready = Stages(job, source, tokenizer, identity, plan, lease, cluster, tracker).run()
+        check_unchanged(job, source)
         tracker.begin("publish", 0)
         old = replaceable(workspace, identity, [file.name for file in ready.manifest.files], job.overwrite)
         lease.confirm()
@@ -84,21 +91,21 @@ def _run_holding(
             if lease.is_held():
                 _keep_what_a_rerun_can_use(workspace)
         raise
-    workspace.remove(MERGES, RECORDS, SHARDS, PLANS)
+    workspace.clear()
     return ready.manifest, ready.records
 
 
 def _keep_what_a_rerun_can_use(workspace: Workspace) -> None:
-    workspace.remove(MERGES, below="merges")
+    workspace.remove_merges()
     if not workspace.find(RECORDS)[0] and not workspace.store.stat(workspace.journal):
-        workspace.remove(SHARDS, PLANS)
+        workspace.clear()
 
 
 def _find_input(job: Job) -> Source:
     source = resolve(job)
     check(source, Reading.of(job))
     size = readable_size(sum(file.size for file in source.files))
-    what = source.files[0].url if len(source.files) == 1 else counted(len(source.files), "file")
+    what = source.files[0].name if len(source.files) == 1 else counted(len(source.files), "file")
     log.info(
         "Input      %s (%s)", f"{source.dataset.name}, {source.dataset.split}: {what}" if source.dataset else what, size
     )

@@ -4,6 +4,7 @@ A shard is one file of bare ids for each column, which a merge can take as it is
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import msgspec
@@ -116,25 +117,35 @@ def write_shard(folder: str, name: str, batches: Sequence[Rows]) -> Shard:
         lengths=[packed([tokens.lengths for tokens in column], "<i4") for column in columns],
         sequences=[packed([tokens.sequences for tokens in column], "<i4") for column in columns],
     )
-    return Shard(
-        table=put("table", [msgspec.msgpack.encode(table)]),
-        ids=tuple(
-            put(f"{number}.ids", [tokens.ids.view(np.uint8).data for tokens in column])
-            for number, column in enumerate(columns)
-        ),
-        extents=tuple(sum(map(_extent, column), Extent()) for column in columns),
-    )
+    with ThreadPoolExecutor(4) as pool:  # each write mostly waits for the store
+        ids = pool.map(
+            put,
+            [f"{number}.ids" for number in range(len(columns))],
+            [[tokens.ids.view(np.uint8).data for tokens in column] for column in columns],
+        )
+        stored_table = put("table", [msgspec.msgpack.encode(table)])
+        return Shard(stored_table, tuple(ids), tuple(sum(map(_extent, column), Extent()) for column in columns))
 
 
 def _extent(tokens: Tokens) -> Extent:
     return Extent(len(tokens.sequences), len(tokens.lengths), len(tokens.ids))
 
 
-def read_table(piece: Piece) -> Table:
+def read_piece(piece: Piece) -> bytes:
     data = store_for(piece.url).read_exactly(piece.url, piece.offset, piece.length)
     if crc32(data) != piece.crc:
         raise Damaged(f"{piece.url} does not match its checksum.")
-    table = msgspec.msgpack.decode(data, type=_Table)
+    return data
+
+
+def cut_piece(piece: Piece, ranges: Sequence[tuple[int, int]]) -> list[Piece]:
+    """A piece for each (offset, length) of a whole one."""
+    data = memoryview(read_piece(piece))
+    return [Piece(piece.url, at, length, crc32(data[at : at + length]), whole=False) for at, length in ranges]
+
+
+def read_table(piece: Piece) -> Table:
+    table = msgspec.msgpack.decode(read_piece(piece), type=_Table)
     return Table(
         np.frombuffer(table.rows, "<i8"),
         np.frombuffer(table.lines, "<i8"),
@@ -145,8 +156,5 @@ def read_table(piece: Piece) -> Table:
 
 def is_sound(folder: str, record: Record) -> bool:
     """Whether every file of the record's shards still holds what was written."""
-    pieces = [blob.piece(folder) for shard in record.shards for blob in (shard.table, *shard.ids)]
-    try:
-        return all(store_for(folder).checksum(piece.url) == (piece.crc, piece.length) for piece in pieces)
-    except Missing:
-        return False
+    blobs = (blob for shard in record.shards for blob in (shard.table, *shard.ids))
+    return all(store_for(folder).holds(blob.piece(folder)) for blob in blobs)

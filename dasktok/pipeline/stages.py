@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dask.bag as db
+import numpy as np
 from dask.delayed import Delayed
 
 from dasktok.clusters import Cluster
@@ -15,13 +16,15 @@ from dasktok.formats import FORMATS
 from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, Manifest
 from dasktok.job import Job
 from dasktok.pipeline.accounts import check_counts, counts_by_file, make_manifest
+from dasktok.pipeline.estimate import check_fits
 from dasktok.pipeline.graph import run_stage, step
 from dasktok.pipeline.layout import layout
-from dasktok.pipeline.merge import build_indexes, merge
+from dasktok.pipeline.lease import Lease
+from dasktok.pipeline.merge import file_contents, merge
 from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.shards import Record
 from dasktok.pipeline.tokenize import Work, encode_partitions, store_partition
-from dasktok.pipeline.workspace import MERGES, Workspace
+from dasktok.pipeline.workspace import Workspace
 from dasktok.progress.tracker import Tracker
 from dasktok.sources import BadRow, Partition, Reading, Source
 from dasktok.stores import Join, Missing
@@ -49,15 +52,21 @@ class Stages:
     tokenizer: LoadedTokenizer
     fingerprint: str
     plan: Plan
-    workspace: Workspace
+    lease: Lease
     cluster: Cluster
     tracker: Tracker
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.lease.workspace
 
     def run(self) -> Ready:
         attempts = 1
         while True:
             try:
-                return self.merge(self.tokenize())
+                records = self.tokenize()
+                self.lease.confirm()
+                return self.merge(records)
             except EngineMismatch as mismatch:
                 log.warning("%s Starting again on the reference engine.", mismatch)
                 self.plan = self.plan.after_mismatch(str(mismatch))
@@ -65,8 +74,9 @@ class Stages:
             except Missing as damage:
                 if (attempts := attempts + 1) > MERGE_ATTEMPTS:
                     raise
+                self.lease.confirm()
                 log.warning("%s Checking every shard.", damage)
-                self.workspace.remove(MERGES, below="merges")
+                self.workspace.remove_merges()
 
     def tokenize(self) -> list[Record]:
         partitions = self.plan.partitions(self.source)
@@ -89,6 +99,8 @@ class Stages:
     def _record(self, partitions: Sequence[Partition], records: dict[int, Record]) -> None:
         try:
             for position, record in run_stage(self.cluster, "tokenize", partitions, self._graph):
+                if self.lease.lost:
+                    self.lease.confirm()
                 records[record.partition] = record
                 rows, tokens = sum(each.rows for each in record.counts), sum(sum(each.tokens) for each in record.counts)
                 reused = record.run_id != self.tracker.run_id
@@ -117,18 +129,21 @@ class Stages:
     def merge(self, records: Sequence[Record]) -> Ready:
         format, base = FORMATS[self.job.format], self.workspace.prefix.rpartition("/")[2]
         files = layout(self.job, self.workspace.shards(self.plan.id), records)
+        width = np.dtype(self.dtype).itemsize
         for file in files:
+            check_fits(self.job, file.extent.tokens * width, width)
             for caution in format.cautions(file.extent):
                 log.warning("%s %s", file.stem, caution)
         contents = {
             base + TOKENIZER_ENDING: [gzip.compress(self.tokenizer.spec, compresslevel=1, mtime=0)],
-            **build_indexes(self.cluster, self.tracker, self.workspace, files, format, self.dtype),
+            **file_contents(self.cluster, self.tracker, self.workspace, files, format, self.dtype),
         }
         manifest = make_manifest(
             self.job,
             self.source,
             self.tokenizer.recipe,
             fingerprint=self.fingerprint,
+            plan=self.plan,
             dtype=self.dtype,
             records=records,
             files=files,

@@ -2,10 +2,11 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 import operator
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +14,16 @@ import numpy as np
 from dasktok.engines import Encoder, Recipe, UnencodableText
 from dasktok.errors import InputError
 from dasktok.pipeline.graph import stop_if_cancelled
+from dasktok.pipeline.read_ahead import read_ahead
 from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, write_shard
-from dasktok.pipeline.workspace import Workspace
+from dasktok.pipeline.workspace import Workspace, sealed
 from dasktok.progress.events import Reporter
-from dasktok.sources import BadRow, Batch, InputFile, Partition, Reading, Span, read
-from dasktok.stored import encode
+from dasktok.sources import BadRow, Batch, Partition, Reading, Span, check_version, read
 from dasktok.stores import store_for
 
 log = logging.getLogger(__name__)
 
+AHEAD = 8  # batches
 SHARD_BYTES = 96 << 20  # a partition with more tokens than this is stored as several shards
 
 
@@ -58,20 +60,25 @@ def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
 
 def encode_partitions(work: Work, partitions: Sequence[Partition]) -> Iterator[Encoded]:
     """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
+    spans = [span for partition in partitions for span in partition.spans]
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
-    rows = lines = 0
-    for span in (span for partition in partitions for span in partition.spans):
-        counts = Counts.none(span.file_index, len(work.reading.columns))
+    before = (0, 0)  # the rows and lines of the spans that are done
+    for _, batches in itertools.groupby(read_ahead(_batches(spans, work.reading), AHEAD), key=operator.itemgetter(0)):
+        rows, lines = before
+        for span, batch in batches:
+            yield _encode(encoder, np.dtype(work.dtype), span, batch, *before)
+            rows, lines = rows + batch.rows_read, lines + batch.lines_read
+        before = rows, lines
+
+
+def _batches(spans: Sequence[Span], reading: Reading) -> Generator[tuple[Span, Batch], None, None]:
+    for span in spans:
         try:
-            for batch in read(span, work.reading):
-                encoded = _encode(encoder, np.dtype(work.dtype), span, batch, rows, lines)
-                counts += encoded.counts
-                yield encoded
+            yield from ((span, batch) for batch in read(span, reading))
         except InputError:
-            _check_unchanged(span.file)  # a file that is being rewritten looks broken
+            check_version(span.file)  # a file that is being rewritten looks broken
             raise
-        _check_unchanged(span.file)
-        rows, lines = rows + counts.rows, lines + counts.lines
+        check_version(span.file)
 
 
 def _encode(encoder: Encoder, dtype: np.dtype, span: Span, batch: Batch, rows: int, lines: int) -> Encoded:
@@ -91,12 +98,6 @@ def _encode(encoder: Encoder, dtype: np.dtype, span: Span, batch: Batch, rows: i
     return Encoded(Rows(columns, batch.rows + rows, batch.lines + lines), counts, batch.stored_bytes)
 
 
-def _check_unchanged(file: InputFile) -> None:
-    now = store_for(file.url).stat(file.url) if file.version else file
-    if not now or (now.size, now.version) != (file.size, file.version):
-        raise InputError(f"{file.url} changed during the run. Run the command again once nothing is writing to it.")
-
-
 def store_partition(work: Work, partition: Partition, batches: Iterable[Encoded]) -> Record:
     """The partition's record: the one in the store if it is sound, or else a new one."""
     workspace, folder = work.workspace, work.workspace.shards(work.plan_id)
@@ -108,7 +109,7 @@ def store_partition(work: Work, partition: Partition, batches: Iterable[Encoded]
         log.warning("The shard of partition %d was damaged, and is being made again.", partition.index)
         workspace.store.delete([url])
     record = _write_shards(work, partition, batches)
-    if workspace.store.create(url, encode(record)):
+    if workspace.store.create(url, sealed(record)):
         return record
     return workspace.load(url, Record) or record
 

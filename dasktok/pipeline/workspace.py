@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dasktok.stored import Unreadable, decode
-from dasktok.stores import Missing, Store, store_for
+from dasktok.stored import Unreadable, decode, encode
+from dasktok.stores import Missing, Store, crc32, store_for
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
@@ -24,6 +24,12 @@ LEASES = re.compile(rf"leases/lease-\d+\.json{_DRAFT}")
 
 def new_id() -> str:
     return secrets.token_hex(6)
+
+
+def sealed(description: object) -> bytes:
+    """A line of JSON, then a line with its CRC-32: one wrong digit in a record would otherwise spoil an index."""
+    body = encode(description).rstrip()
+    return b"%s\n%d\n" % (body, crc32(body))
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,8 @@ class Workspace:
     def load(self, url: str, kind: type[T]) -> T | None:
         """A description from the workspace. A damaged one counts as none: its work is done again."""
         try:
-            return decode(self.store.read(url), kind, url, FORMAT_VERSION)
+            body, _, crc = self.store.read(url).rstrip().rpartition(b"\n")
+            return decode(body, kind, url, FORMAT_VERSION) if crc == b"%d" % crc32(body) else None
         except (Missing, Unreadable):
             return None
 
@@ -72,10 +79,20 @@ class Workspace:
         urls = [entry.url for entry in self.store.list(f"{self.folder}/{below}".rstrip("/"))]
         return [[url for url in urls if shape.fullmatch(url, len(self.folder) + 1)] for shape in shapes]
 
-    def has_plans(self) -> bool:
-        return bool(self.find(PLANS, below="plans")[0])
+    def plans(self) -> Sequence[str]:
+        return [url for url in self.find(PLANS, below="plans")[0] if url.endswith(".json") and url != self.journal]
+
+    def remove_merges(self) -> None:
+        """Half-joined files are of no use to a rerun, and an open upload costs money."""
+        for url in self.find(MERGES, below="merges")[0]:
+            if url.endswith(".join"):
+                self.store.abandon_join(url)
+        self.remove(MERGES, below="merges")
 
     def remove(self, *shapes: re.Pattern[str], below: str = "") -> None:
         for urls in self.find(*shapes, below=below):
             self.store.delete(urls)
         self.store.prune(self.folder)
+
+    def clear(self) -> None:
+        self.remove(MERGES, RECORDS, SHARDS, PLANS)

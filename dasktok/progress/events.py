@@ -1,6 +1,7 @@
 """Progress from the workers to the driver, over Dask's events."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,10 @@ from distributed import get_worker
 
 from dasktok.progress.tracker import Tracker
 
+log = logging.getLogger(__name__)
+
 REPORT_SECONDS = 0.5
+_listened_to: set[str] = set()
 
 
 def _topic(run_id: str) -> str:
@@ -31,14 +35,36 @@ class Reporter:
             get_worker().log_event(self._topic, {"partition": self._partition, "totals": self._totals})
 
 
+class LogForwarder(logging.Handler):
+    """On a worker, sends dasktok's warnings to the driver until it is closed."""
+
+    def __init__(self, worker: Any, run_id: str) -> None:
+        super().__init__(logging.WARNING)
+        self._worker, self._topic = worker, _topic(run_id)
+        if run_id not in _listened_to:  # a worker inside the driver's process already logs there
+            logging.getLogger("dasktok").addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._worker.log_event(self._topic, {"level": record.levelno, "message": record.getMessage()})
+
+    def close(self) -> None:
+        logging.getLogger("dasktok").removeHandler(self)
+        super().close()
+
+
 @contextlib.contextmanager
 def listening(client: Any, tracker: Tracker) -> Iterator[None]:
     def receive(event: tuple[float, dict[str, Any]]) -> None:
-        tracker.report_partition(event[1]["partition"], *event[1]["totals"])
+        if "message" in event[1]:
+            log.log(event[1]["level"], "%s", event[1]["message"])
+        else:
+            tracker.report_partition(event[1]["partition"], *event[1]["totals"])
 
+    _listened_to.add(tracker.run_id)
     client.subscribe_topic(_topic(tracker.run_id), receive)
     try:
         yield
     finally:
+        _listened_to.discard(tracker.run_id)
         with contextlib.suppress(Exception):  # the scheduler may be what failed
             client.unsubscribe_topic(_topic(tracker.run_id))

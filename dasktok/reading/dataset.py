@@ -1,8 +1,6 @@
 """A finished dataset as a sequence of documents."""
 
-import gzip
 import operator
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
@@ -12,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.engines import Decoder
-from dasktok.errors import DatasetError
 from dasktok.formats import origins
-from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
 from dasktok.reading.locate import Location
 from dasktok.reading.token_file import TokenFile
-from dasktok.stores import store_for
 from dasktok.tokens import running_total
 from dasktok.units import counted, readable_count
 
@@ -43,11 +38,7 @@ class Dataset:
         self.report = report
         self._location = location
         self._files: dict[int, TokenFile] = {}
-        if location.manifest:
-            by_stem = {output.stem: output for output in location.manifest.outputs}
-            extents: list[Any] = [by_stem[stem.rpartition("/")[2]] for stem in location.stems]
-        else:
-            extents = [self._file(0).index.extent]
+        extents: list[Any] = [location.output(stem) or self._file(0).index.extent for stem in location.stems]
         self._starts = running_total([extent.documents for extent in extents])
         self._token_starts = running_total([extent.tokens for extent in extents])
 
@@ -84,7 +75,7 @@ class Dataset:
 
     def source(self, document: SupportsIndex) -> SourceRow:
         """The input file that a document came from, and its row in that file."""
-        inputs = self._needs_manifest("source rows").inputs
+        inputs = self._location.needs_manifest("source rows").inputs
         file, number = self._find(document)
         row = int(self._file(file).origins(number // origins.BLOCK).rows[number % origins.BLOCK])
         position = int(np.searchsorted(self._first_rows, row, "right")) - 1
@@ -119,20 +110,10 @@ class Dataset:
             self._files[number] = TokenFile(self._location.stems[number], self._location.format)
         return self._files[number]
 
-    def _needs_manifest(self, what: str) -> Manifest:
-        if not self._location.manifest:
-            raise DatasetError(f"{self._location.prefix} has no dasktok manifest, so nothing records its {what}.")
-        return self._location.manifest
-
     @cached_property
     def _first_rows(self) -> NDArray[np.int64]:
-        return running_total([each.rows for each in self._needs_manifest("source rows").inputs])
+        return running_total([each.rows for each in self._location.needs_manifest("source rows").inputs])
 
     @cached_property
     def _decoder(self) -> Decoder:
-        self._needs_manifest("tokenizer")
-        url = self._location.prefix + TOKENIZER_ENDING
-        try:
-            return Decoder(gzip.decompress(store_for(url).read(url)))
-        except (OSError, EOFError, zlib.error):
-            raise DatasetError(f"{url} is damaged.") from None
+        return Decoder(self._location.tokenizer_spec())

@@ -1,10 +1,13 @@
 """From whatever the user named (a prefix, a manifest or a token file) to a dataset's files."""
 
+import gzip
+import zlib
 from dataclasses import dataclass
+from functools import cached_property
 
 from dasktok.errors import DatasetError
-from dasktok.formats import FORMATS, Format
-from dasktok.formats.manifest import ENDING, Manifest, beside, read_manifest
+from dasktok.formats import FORMATS, Format, origins
+from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, File, Manifest, Output, beside, read_manifest
 from dasktok.options import suggestion
 from dasktok.stores import absolute, store_for
 
@@ -16,10 +19,36 @@ class Location:
     stems: tuple[str, ...]  # the addresses of its token files, without their endings
     manifest: Manifest | None  # files from other tools have none
 
+    def needs_manifest(self, what: str) -> Manifest:
+        if not self.manifest:
+            raise DatasetError(f"{self.prefix} has no dasktok manifest, so nothing records its {what}.")
+        return self.manifest
+
+    def output(self, stem: str) -> Output | None:
+        return self._outputs.get(stem)
+
+    @cached_property
+    def _outputs(self) -> dict[str, Output]:
+        return {beside(self.prefix, output.stem): output for output in (self.manifest.outputs if self.manifest else ())}
+
+    def files(self) -> list[File]:
+        """The manifest's files, without those of the token files that this location leaves out."""
+        others = {output.stem for stem, output in self._outputs.items()} - {s.rpartition("/")[2] for s in self.stems}
+        endings = (self.format.data_ending, origins.ENDING, *self.format.index_endings)
+        theirs = {stem + ending for stem in others for ending in endings}
+        return [file for file in (self.manifest.files if self.manifest else ()) if file.name not in theirs]
+
+    def tokenizer_spec(self) -> bytes:
+        self.needs_manifest("tokenizer")
+        url = self.prefix + TOKENIZER_ENDING
+        try:
+            return gzip.decompress(store_for(url).read(url))
+        except (OSError, EOFError, zlib.error):
+            raise DatasetError(f"{url} is damaged.") from None
+
     def of_column(self, column: str | None) -> "Location":
         """Only the token files of one column: the first, unless another is named."""
-        outputs = self.manifest.outputs if self.manifest else ()
-        columns = {beside(self.prefix, output.stem): output.column for output in outputs}
+        columns = {stem: output.column for stem, output in self._outputs.items()}
         known = list(dict.fromkeys(columns[stem] for stem in self.stems if stem in columns))
         if column is not None and column not in known:
             raise DatasetError(f"{self.prefix} has no column {column!r}; it has {known}.{suggestion(column, known)}")
@@ -41,7 +70,7 @@ def locate(name: str) -> Location:
     for format in FORMATS.values():
         ending = next((ending for ending in (format.data_ending, *format.index_endings) if url.endswith(ending)), "")
         for stem in (url.removesuffix(ending), url + "_text_document"):
-            if store_for(url).stat(stem + format.data_ending):
+            if any(store_for(url).stat(stem + each) for each in (format.data_ending, *format.index_endings)):
                 return _with_manifest(stem, format)
     unfinished = store_for(url).list(f"{prefix}.shards/plans")
     advice = "Its run has not finished." if unfinished else "Name an output prefix, a manifest or a token file."

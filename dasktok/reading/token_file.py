@@ -1,5 +1,6 @@
 """One token file with its index and source rows, read only where it is looked at."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from dasktok.errors import DatasetError
 from dasktok.formats import Format, origins
+from dasktok.formats.origins import Origins
 from dasktok.stores import View, store_for
 
 
@@ -14,7 +16,12 @@ class TokenFile:
     def __init__(self, stem: str, format: Format) -> None:
         self.stem, self.url = stem, stem + format.data_ending
         self.index = format.open_index(stem)
-        self._data = _view(self.url, self.index.extent.tokens * self.index.dtype.itemsize)
+        self.size = self.index.extent.tokens * self.index.dtype.itemsize
+        _check_size(self.url, self.size)
+
+    @cached_property
+    def _data(self) -> View:
+        return store_for(self.url).view(self.url, self.size)
 
     def ids(self, start: int, stop: int) -> NDArray[np.integer]:
         width = self.index.dtype.itemsize
@@ -26,16 +33,22 @@ class TokenFile:
 
     @cached_property
     def _origins(self) -> View:
-        return _view(self.stem + origins.ENDING)
+        url = self.stem + origins.ENDING
+        return store_for(url).view(url, _check_size(url))
 
-    def origins(self, block: int) -> origins.Origins:
-        return origins.read_block(self._origins, self.stem + origins.ENDING, block)
+    def origins(self, block: int) -> Origins:
+        return next(origins.read_blocks(self._origins, self.stem + origins.ENDING, block, block + 1))
+
+    def all_origins(self) -> Iterator[Origins]:
+        blocks = -(-self.index.extent.documents // origins.BLOCK)
+        for start in range(0, blocks, 128):
+            yield from origins.read_blocks(self._origins, self.stem + origins.ENDING, start, min(blocks, start + 128))
 
 
-def _view(url: str, size: int | None = None) -> View:
+def _check_size(url: str, size: int | None = None) -> int:
     entry = store_for(url).stat(url)
     if not entry:
         raise DatasetError(f"{url} does not exist.")
     if size not in (None, entry.size):
         raise DatasetError(f"{url} has {entry.size:,} bytes, and its index calls for {size:,}.")
-    return store_for(url).view(url, entry.size)
+    return entry.size

@@ -3,6 +3,7 @@
 The driver calls `resolve`, `check` and `partition`; a worker calls `read` on each span of its partition.
 """
 
+from dasktok.sources.changes import check_unchanged, check_version
 from dasktok.sources.files import DatasetOrigin, InputFile, Source
 from dasktok.sources.kinds import check, missing_column, read
 from dasktok.sources.partitions import Partition, Span, partition
@@ -19,6 +20,8 @@ __all__ = [
     "Source",
     "Span",
     "check",
+    "check_unchanged",
+    "check_version",
     "missing_column",
     "partition",
     "read",

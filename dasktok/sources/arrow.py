@@ -29,7 +29,7 @@ def column_names(content: Content) -> list[str]:
 @contextmanager
 def _open(content: Content) -> Iterator[IO[bytes]]:
     if not content.is_plain:
-        raise InputError(f"{content.file.url} is an Arrow stream inside a compressed file. Decompress it first.")
+        raise InputError(f"{content.file.name} is an Arrow stream inside a compressed file. Decompress it first.")
     with content.open() as stored, columnar.reporting_damage(content, "Arrow"):
         # pyarrow takes a cut between two record batches for the end.
         if b"".join(content.stored(max(content.file.size - 8, 0), content.file.size)) != _END_OF_STREAM:

@@ -15,7 +15,7 @@ def no_such_column(file: InputFile, column: str, names: Sequence[str]) -> InputE
         listed += f" and {len(names) - _NAMES_SHOWN} more"
     near = _nearest(column, names)
     advice = f"Did you mean --columns {near}?" if near else "Name the one with the text in --columns."
-    return InputError(f"{file.url} has no column {column!r}. Its columns: {listed}. {advice}")
+    return InputError(f"{file.name} has no column {column!r}. Its columns: {listed}. {advice}")
 
 
 def _nearest(column: str, names: Sequence[str]) -> str | None:

@@ -26,7 +26,7 @@ def reporting_damage(content: Content, kind: str) -> Iterator[None]:
         if getattr(error, "errno", None):  # the disk failed, not the format
             raise
         raise InputError(
-            f"{content.file.url} is a truncated or damaged {kind} file ({str(error).strip()}). Fetch it again."
+            f"{content.file.name} is a truncated or damaged {kind} file ({str(error).strip()}). Fetch it again."
         ) from None
 
 
@@ -42,7 +42,7 @@ def require_columns(schema: pa.Schema, span: Span, reading: Reading) -> None:
     names = column_names(schema)
     for column in reading.columns:
         if names.count(column) > 1 and schema.names.count(column) != 1:
-            raise InputError(f"{span.file.url} has several columns named {column!r}. Rename all but one.")
+            raise InputError(f"{span.file.name} has several columns named {column!r}. Rename all but one.")
         if column not in names:
             raise no_such_column(span.file, column, names)
 

@@ -48,7 +48,7 @@ class Content:
 
     def whole(self) -> Iterator[bytes]:
         chunks = self._inflated()
-        return _as_utf8(chunks, self._encoding, self.file.url) if self._encoding else chunks
+        return _as_utf8(chunks, self._encoding, self.file.name) if self._encoding else chunks
 
     def stored(self, start: int, stop: int) -> Iterator[bytes]:
         stop = min(stop, self.file.size)
@@ -63,7 +63,7 @@ class Content:
 
     def _inflated(self) -> Iterator[bytes]:
         chunks = self.stored(0, self.file.size)
-        return inflate(chunks, self._compression, self.file.url) if self._compression else chunks
+        return inflate(chunks, self._compression, self.file.name) if self._compression else chunks
 
     def _fetch(self, start: int, stop: int) -> Iterator[bytes]:
         if start >= stop:
@@ -76,7 +76,7 @@ class Content:
 
     def _changed(self) -> InputError:
         return InputError(
-            f"{self.file.url} changed during the run: it no longer has {self.file.size:,} bytes. "
+            f"{self.file.name} changed during the run: it no longer has {self.file.size:,} bytes. "
             "Run again once nothing writes to it."
         )
 

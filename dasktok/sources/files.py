@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Self
 
-from dasktok.stores import Entry
+from dasktok.stores import Entry, redacted
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
@@ -16,6 +16,11 @@ class InputFile:
     url: str
     size: int
     version: str  # changes when the content does
+
+    @property
+    def name(self) -> str:
+        """What messages and the manifest call it."""
+        return redacted(self.url)
 
     @classmethod
     def of(cls, entry: Entry) -> Self:

@@ -94,7 +94,7 @@ def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
 
 
 def _kind_of(content: Content) -> Kind:
-    url, head = content.file.url, content.head.removeprefix(codecs.BOM_UTF8)
+    url, head = content.file.name, content.head.removeprefix(codecs.BOM_UTF8)
     name = next((name for name, beginning in KINDS.items() if re.match(beginning, head)), None)
     if name is None:
         for beginning, refusal in REFUSED.items():

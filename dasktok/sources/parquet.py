@@ -31,7 +31,7 @@ def column_names(content: Content) -> list[str]:
 @contextmanager
 def _open(content: Content) -> Iterator[pq.ParquetFile]:
     if not content.is_plain:
-        raise InputError(f"{content.file.url} is a Parquet file inside a compressed file. Decompress it first.")
+        raise InputError(f"{content.file.name} is a Parquet file inside a compressed file. Decompress it first.")
     with content.open() as stored, columnar.reporting_damage(content, "Parquet"):
         # Without both of the first two options, a whole row group is held in memory.
         yield pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)

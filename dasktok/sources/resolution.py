@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dasktok.errors import InputError, UsageError
 from dasktok.sources import huggingface, listing
 from dasktok.sources.files import InputFile, Source
-from dasktok.stores import absolute, store_for
+from dasktok.stores import absolute, redacted, store_for
 
 if TYPE_CHECKING:
     from dasktok.job import Job
@@ -41,4 +41,6 @@ def _resolve_one(given: str, config: str | None, split: str | None, output_prefi
         return listing.of_glob(url, output_prefix)
     if huggingface.could_be_name(given):
         return huggingface.of_name(given, config, split)
-    raise InputError(f"--input {given} does not exist{'' if url == given else f' (looked for {url})'}. Check the path.")
+    raise InputError(
+        f"--input {redacted(given)} does not exist{'' if url == given else f' (looked for {url})'}. Check the path."
+    )

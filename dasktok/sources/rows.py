@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,12 @@ class Reading:
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls(tuple(job.columns))
+        return cls.of_options(vars(job))
+
+    @classmethod
+    def of_options(cls, options: Mapping[str, Any]) -> Self:
+        """From a Job's fields, or from the options in a manifest."""
+        return cls(tuple(options["columns"]))
 
     def reject(self, bad: BadRow) -> NoReturn:
         """Every bad row of every kind comes here."""
@@ -69,7 +75,7 @@ class BadRow(InputError):
 
     def _message(self, row: int, line: int, origin: str = "") -> str:
         place = f"line {line + 1}" if self.has_lines else f"row {row} (from 0)"
-        return f"{self.span.file.url}, {place}{origin}: {self.reason}. Mend or remove it, then run again."
+        return f"{self.span.file.name}, {place}{origin}: {self.reason}. Mend or remove it, then run again."
 
 
 class Unreadable(Exception):

@@ -1,0 +1,33 @@
+"""What every worker is given for the length of a run, also one that joins late, and what is taken away after."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from distributed import WorkerPlugin
+
+from dasktok.progress.events import LogForwarder
+from dasktok.stores import Access, adopt, forget
+
+
+class RunPlugin(WorkerPlugin):
+    def __init__(self, run_id: str, access: Access) -> None:
+        self.name, self._run_id, self._access = f"dasktok-{run_id}", run_id, access
+
+    def setup(self, worker: Any) -> None:
+        adopt(self._access)
+        self._forwarder = LogForwarder(worker, self._run_id)
+
+    def teardown(self, worker: Any) -> None:
+        self._forwarder.close()
+        forget(self._access)
+
+
+@contextlib.contextmanager
+def plugged_in(client: Any, plugin: RunPlugin) -> Iterator[None]:
+    client.register_plugin(plugin)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
+            client.unregister_worker_plugin(plugin.name)

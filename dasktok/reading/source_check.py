@@ -1,0 +1,83 @@
+"""Tokenizing a sample of the input again, on the reference engine, to compare it with what a dataset holds."""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dasktok.engines import Encoder, Recipe, refuse_own_code
+from dasktok.errors import DatasetError
+from dasktok.formats import origins
+from dasktok.formats.manifest import Manifest
+from dasktok.reading.locate import Location
+from dasktok.reading.token_file import TokenFile
+from dasktok.sources import BadRow, InputFile, Reading, Span, read
+from dasktok.stores import store_for
+from dasktok.tokens import Cell, running_total
+
+PLACES = 32
+BATCHES_AT_A_PLACE = 4
+SAMPLE_CHARACTERS = 4_000_000  # a few seconds' work for the reference engine
+
+
+def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
+    """The number of documents compared. Raises at the first that differs."""
+    manifest, spec = location.needs_manifest("input"), location.tokenizer_spec()
+    refuse_own_code(spec)
+    encoder = Encoder(Recipe.from_stored(manifest.recipe), spec, "reference")
+    sample = dict(_sample(manifest))
+    columns, compared = [column.name for column in manifest.columns], 0
+    for file in files:
+        output = location.output(file.stem)
+        column = columns.index(output.column) if output else 0
+        for document, row in _documents_of_rows(file, np.array(list(sample), np.int64)):
+            place, cells = sample[row]
+            expected = encoder.encode([cells[column]], file.index.dtype).ids
+            found = file.documents(document, document + 1)[0]
+            if not np.array_equal(found, expected):
+                shared = min(len(found), len(expected))
+                at = int(np.argmax(np.append(found[:shared] != expected[:shared], True)))
+                raise DatasetError(f"{file.url}: document {document:,} differs from {place}, from its token {at:,} on.")
+            compared += 1
+    if not compared:
+        raise DatasetError(f"No document of {location.prefix} came from the rows that its input now holds.")
+    return compared
+
+
+def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
+    """Rows from all over the input, by their number in the whole of it."""
+    chance, reading = random.Random(0), Reading.of_options(manifest.options)
+    first_rows = running_total([each.rows for each in manifest.inputs])
+    places = [
+        (number, start, stop, rows_before)
+        for number, each in enumerate(manifest.inputs)
+        for (start, rows_before), (stop, _) in itertools.pairwise([(0, 0), *each.marks, (each.size, 0)])
+        if each.rows
+    ]
+    places = chance.sample(places, min(PLACES, len(places)))
+    for number, start, stop, rows_before in places:
+        url, size = manifest.inputs[number].source, manifest.inputs[number].size
+        entry = store_for(url).stat(url)
+        if not entry or entry.size != size:
+            raise DatasetError(f"The input {url} {'has changed' if entry else 'is gone'}, so it cannot be compared.")
+        try:
+            batches = list(
+                itertools.islice(read(Span(0, InputFile.of(entry), start, stop), reading), BATCHES_AT_A_PLACE)
+            )
+        except BadRow as bad:
+            raise DatasetError(f"The input has changed: {bad}") from None
+        rows = [
+            (int(row), list(cells)) for batch in batches for row, *cells in zip(batch.rows, *batch.cells, strict=True)
+        ]
+        room = SAMPLE_CHARACTERS / len(places)
+        for row, cells in chance.sample(rows, len(rows)):
+            yield int(first_rows[number]) + rows_before + row, (f"row {rows_before + row:,} of {url}", cells)
+            if (room := room - 200 - sum(len(str(cell)) for cell in cells)) < 0:
+                break
+
+
+def _documents_of_rows(file: TokenFile, rows: np.ndarray) -> Iterator[tuple[int, int]]:
+    for block, own in enumerate(file.all_origins()):
+        for at in np.flatnonzero(np.isin(own.rows, rows)):
+            yield block * origins.BLOCK + int(at), int(own.rows[at])

@@ -1,0 +1,32 @@
+"""Noticing an input that changes while it is being tokenized."""
+
+from dasktok.errors import InputError
+from dasktok.job import Job
+from dasktok.sources.files import InputFile, Source
+from dasktok.sources.resolution import resolve
+from dasktok.stores import store_for
+
+
+def check_version(file: InputFile) -> None:
+    """For a worker, after it has read from the file."""
+    if _can_change(file):
+        now = store_for(file.url).stat(file.url)
+        if not now or (now.size, now.version) != (file.size, file.version):
+            raise _changed(file)
+
+
+def check_unchanged(job: Job, source: Source) -> None:
+    """For the driver, at the end. It lists the input again, which costs no request for each file."""
+    if files := [file for file in source.files if _can_change(file)]:
+        listed = set(resolve(job).files)
+        for file in files:
+            if file not in listed:
+                check_version(file)
+
+
+def _can_change(file: InputFile) -> bool:
+    return bool(file.version) and not file.url.startswith("hf://")  # those are pinned to a commit
+
+
+def _changed(file: InputFile) -> InputError:
+    return InputError(f"{file.name} changed during the run. Run again once nothing is writing to it.")

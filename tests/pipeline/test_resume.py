@@ -1,0 +1,208 @@
+"""A run that stops, at any stage, goes on where it stopped and never mixes in what does not belong."""
+
+import errno
+import json
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import dasktok
+from dasktok import DasktokError
+from dasktok.pipeline.lease import Holder, Lease, holding
+from dasktok.pipeline.workspace import Workspace
+from dasktok.progress.tracker import Tracker
+from tests.support.jobs import cli, digests, loopback_cluster, make_texts, write_jsonl
+
+
+@pytest.fixture
+def source(tokenize):
+    path = write_jsonl("in.jsonl", make_texts(600))
+    tokenize(path, output_prefix="right/data")
+    return path
+
+
+@pytest.fixture(scope="module")
+def in_process():
+    """A cluster whose worker sees the test's patches."""
+    cluster = loopback_cluster(n_workers=1, processes=False, protocol="tcp")
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def stop_at(tokenize, monkeypatch):
+    """Runs a job of small partitions, and interrupts it when it calls the named function."""
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    def run(function, source, **options):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(function, interrupt)
+            tokenize(source, partition_size="10kB", **options)
+        return len(list(Path().glob("out/data.shards/*/records/*.json")))
+
+    return run
+
+
+MERGING = "dasktok.pipeline.stages.merge"
+
+
+@pytest.mark.parametrize(
+    "function", [MERGING, "dasktok.stores.disk.Disk.commit_join", "dasktok.progress.tracker.Tracker.finish_partition"]
+)
+def test_a_rerun_on_another_cluster_reuses_every_recorded_shard(tokenize, source, stop_at, in_process, function):
+    recorded = stop_at(function, source)
+    assert os.listdir("out") == ["data.shards"]
+    report = tokenize(source, client=in_process, partition_size="3kB").report
+    assert report.shards_reused >= recorded > 0
+    assert digests("out/data") == digests("right/data")
+    assert not os.path.exists("out/data.shards")
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("pattern", ["000002-*.ids", "000002-*.table", "records/000002.json"])
+@pytest.mark.parametrize("damage", [flip, Path.unlink, lambda path: os.truncate(path, 10)])
+def test_a_damaged_shard_is_made_again(tokenize, source, stop_at, pattern, damage):
+    recorded = stop_at(MERGING, source)
+    damage(*Path("out/data.shards").glob(f"*/{pattern}"))
+    report = tokenize(source).report
+    assert (report.shards_reused, report.shards_written) == (recorded - 1, 1)
+    assert digests("out/data") == digests("right/data")
+
+
+def test_damage_between_tokenizing_and_merging_is_mended_in_the_same_run(tokenize, source, capsys):
+    from dasktok.pipeline import stages
+
+    def damage_once(*arguments):
+        monkeypatch.undo()
+        flip(*Path("out/data.shards").glob("*/000001-*.ids"))
+        return stages.layout(*arguments)
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(stages, "layout", damage_once)
+        tokenize(source, partition_size="10kB")
+    assert digests("out/data") == digests("right/data")
+    assert "partition 1 was damaged" in capsys.readouterr().err  # a worker's warning, on the driver's console
+
+
+@pytest.mark.parametrize("change", ["input", "option", "tokenizer"])
+def test_shards_of_another_job_are_never_mixed_in(tokenize, source, stop_at, small_tokenizer, change):
+    spec = json.loads(Path(small_tokenizer).read_text())
+    Path("tokenizer.json").write_text(json.dumps(spec))
+    options = {"tokenizer": "tokenizer.json", "eod_token": "<eod>"}
+    stop_at(MERGING, source, **options)
+    if change == "input":
+        Path(source).write_bytes(Path(source).read_bytes().replace(b"harbour", b"HARBOUR"))
+    elif change == "tokenizer":
+        spec["model"]["merges"] = spec["model"]["merges"][:20]
+        Path("tokenizer.json").write_text(json.dumps(spec))
+    else:
+        options["strip"] = True
+    assert tokenize(source, **options).report.shards_reused == 0
+    tokenize(source, output_prefix="fresh/data", **options)
+    assert digests("out/data") == digests("fresh/data") != digests("right/data")
+    assert not os.path.exists("out/data.shards")
+
+
+def test_another_layout_reuses_the_shards(tokenize, source, stop_at):
+    recorded = stop_at(MERGING, source)
+    assert tokenize(source, tokens_per_file=2000).report.shards_reused == recorded
+
+
+def test_the_old_dataset_stays_whole_until_the_new_one_is(tokenize, source, stop_at):
+    tokenize(source)
+    stop_at("dasktok.pipeline.run.publish", source, strip=True, overwrite=True)
+    assert digests("out/data") == digests("right/data") and dasktok.verify("out/data")
+    assert tokenize(source).report.already_finished
+    assert tokenize(source, strip=True, overwrite=True).report.shards_written == 0
+
+
+@pytest.mark.parametrize("when", ["dasktok.pipeline.stages.Stages.tokenize", "dasktok.pipeline.stages.Stages.merge"])
+def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monkeypatch, when):
+    from dasktok.pipeline.stages import Stages
+
+    stage = getattr(Stages, when.rpartition(".")[2])
+
+    def after_a_change(*arguments):
+        write_jsonl(source, make_texts(700))
+        return stage(*arguments)
+
+    monkeypatch.setattr(when, after_a_change)
+    with pytest.raises(DasktokError, match=r"in\.jsonl changed during the run"):
+        tokenize(source)
+    assert not os.path.exists("out/data.manifest.json")
+
+
+def test_a_full_disk_is_explained_and_resumable(tokenize, source, in_process, monkeypatch):
+    fsync, calls = os.fsync, iter(range(12))
+
+    def full_soon(descriptor):
+        if next(calls, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(DasktokError, match=r"No space left.*run the same command"):
+        patch.setattr(os, "fsync", full_soon)
+        tokenize(source, client=in_process, partition_size="10kB")
+    assert tokenize(source).report.shards_reused > 0
+    assert digests("out/data") == digests("right/data")
+
+
+def elsewhere():
+    return Holder("0" * 12, "job", "plan", "ada", "node17", 4242, 1.0, "another machine")
+
+
+def test_a_second_run_is_told_who_holds_the_prefix(tokenize, source, tmp_path):
+    with holding(Workspace(f"{tmp_path}/out/data"), elsewhere(), Tracker().snapshot):
+        with pytest.raises(DasktokError, match="ada on node17, process 4242"):
+            tokenize(source)
+        assert json.loads(cli("status", "out/data", "--json").stdout)["alive"]
+
+
+def test_a_silent_hold_lapses_and_its_run_cannot_publish(tokenize, source, tmp_path, monkeypatch):
+    monkeypatch.setattr("dasktok.pipeline.lease.LAPSE_SECONDS", 0.5)
+    stalled = Lease(Workspace(f"{tmp_path}/out/data"), elsewhere())
+    tokenize(source)
+    stalled.beat(Tracker().snapshot())
+    with pytest.raises(DasktokError, match="no longer holds"):
+        stalled.confirm()
+    assert not os.path.exists("out/data.shards")
+
+
+def test_of_many_runs_that_start_together_one_gets_the_prefix(tmp_path):
+    workspace, outcomes, all_tried = Workspace(f"{tmp_path}/data"), [], threading.Barrier(6, timeout=60)
+
+    def compete(number):
+        try:
+            with holding(workspace, Holder.here(str(number), "job", "plan"), Tracker().snapshot):
+                outcomes.append("held")
+                all_tried.wait()
+        except DasktokError:
+            outcomes.append("refused")
+            all_tried.wait()
+
+    threads = [threading.Thread(target=compete, args=(number,)) for number in range(6)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert sorted(outcomes) == ["held"] + ["refused"] * 5
+
+
+def test_status_follows_a_run_from_nothing_to_finished(tokenize, source, stop_at):
+    with pytest.raises(DasktokError, match="No run has written"):
+        dasktok.status("out/data")
+    recorded = stop_at(MERGING, source)
+    next(Path("out/data.shards").glob("*/records/000000.json")).unlink()
+    stopped = dasktok.status("out/data")
+    assert (stopped.state, stopped.partitions_done, stopped.partitions) == ("stopped", recorded - 1, recorded)
+    assert 0.5 < stopped.share < 1 and "Run the same command again" in str(stopped)
+    tokenize(source)
+    assert (dasktok.status("out/data").state, dasktok.status("out/data").documents) == ("finished", 600)
