@@ -58,14 +58,14 @@ class Bench:
     def dasktok(self, file: Path) -> Run:
         """The whole command on a file, run once however many scenarios ask."""
         if file not in self._runs:
-            self._warm_caches(file)
+            self.warm_caches(file)
             prefix = self.scratch / file.stem
             flags = ["--tokenizer", TOKENIZER, "--append-eod", "--workers", WORKERS, "--json"]
             measured = measure([sys.executable, "-m", "dasktok", "--input", file, "--output-prefix", prefix, *flags])
             self._runs[file] = Run(measured, json.loads(measured.stdout), Path(f"{prefix}_text_document.bin"))
         return self._runs[file]
 
-    def _warm_caches(self, file: Path) -> None:
+    def warm_caches(self, file: Path) -> None:
         """Whoever runs first must not pay for the download or the disk."""
         for path in (self.tokenizer_json, file):
             with open(path, "rb") as data:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench, Finding
+from benchmarks.scenarios.bucket import with_latency
 from benchmarks.scenarios.command import whole_command
 from benchmarks.scenarios.datatrove import against_datatrove
 from benchmarks.scenarios.engine import against_engine_alone
@@ -13,4 +14,5 @@ SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "engine": against_engine_alone,
     "datatrove": against_datatrove,
     "memory": peak_memory,
+    "bucket": with_latency,
 }
