@@ -1,14 +1,14 @@
-"""Reading through fsspec, which serves any scheme, and the interface that a store adds to be written to."""
+"""What every store offers, and all of reading that follows from fetching one range once."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
-
-import fsspec
+from typing import IO, cast
 
 from dasktok.errors import StoreError
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32
+from dasktok.stores.ranges import RangeFile
+from dasktok.stores.retries import Backoff, Transient, retrying
+from dasktok.stores.urls import redacted
 
 Bytes = bytes | bytearray | memoryview
 View = Callable[[int, int], Bytes]  # (offset, length)
@@ -17,6 +17,14 @@ CHUNK = 2 << 20
 
 class Missing(StoreError):
     """An object is not there, or is shorter than it was recorded to be."""
+
+
+class Denied(StoreError):
+    """The store does not accept the credentials, or they do not allow the request."""
+
+
+def cut_short(url: str, size: int) -> Missing:
+    return Missing(f"{redacted(url)} ends before byte {size:,}: it was cut short.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,75 +38,56 @@ class Entry:
 
 
 class Store:
-    """A store that can be read. Every name is literal, never a pattern, except in `glob`."""
+    """Every name is literal, never a pattern, except in `glob`. A store that is only read leaves out the rest."""
 
-    def __init__(self, fs: fsspec.AbstractFileSystem, scheme: str) -> None:
-        self.fs = fs
+    largest_file: int | None = None
+
+    def __init__(self, scheme: str) -> None:
         self.scheme = scheme
 
-    @classmethod
-    def for_protocol(cls, scheme: str) -> "Store":
-        try:
-            return cls(fsspec.filesystem(scheme), scheme)
-        except (ValueError, ImportError) as error:
-            raise StoreError(f"Cannot open {scheme}:// addresses: {error}.") from None
-
-    @contextlib.contextmanager
-    def explained(self, action: str, url: str) -> Iterator[None]:
-        """Turns the file system's errors into ones that name the file."""
-        try:
-            yield
-        except FileNotFoundError:
-            raise Missing(f"Cannot {action} {url}: it does not exist.") from None
-        except OSError as error:
-            raise StoreError(f"Cannot {action} {url}: {error.strerror or error}.{self.advice(error)}") from None
-
-    def advice(self, error: OSError) -> str:
-        return ""
-
-    def entry(self, info: Mapping[str, Any]) -> Entry:
-        version = next((info[key] for key in ("blob_id", "ETag", "mtime") if info.get(key)), "")
-        url = self.fs.unstrip_protocol(info["name"])
-        return Entry(url, info.get("size") or 0, str(version), info["type"] == "directory")
-
     def stat(self, url: str) -> Entry | None:
-        with contextlib.suppress(Missing), self.explained("look up", url):
-            return self.entry(self.fs.info(url))
-        return None
+        raise NotImplementedError
 
     def list(self, folder: str) -> Sequence[Entry]:
         """Every file below `folder`, sorted; none if it does not exist."""
-        with contextlib.suppress(Missing), self.explained("list", folder):
-            return sorted(map(self.entry, self.fs.find(folder, detail=True).values()), key=lambda entry: entry.url)
-        return []
+        raise NotImplementedError
 
     def glob(self, pattern: str) -> Sequence[Entry]:
-        with self.explained("list", pattern):
-            return sorted(map(self.entry, self.fs.glob(pattern, detail=True).values()), key=lambda entry: entry.url)
+        """The files and folders that match, sorted."""
+        raise NotImplementedError
+
+    def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
+        """One try at a range that is not empty. Raises `Transient` if another try may get further."""
+        raise NotImplementedError
 
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes:
         """A range of a file; less of it where the file ends sooner."""
         if stop is not None and stop <= start:
             return b""
-        with self.explained("read", url):
-            return self.fs.cat_file(url, start=start or None, end=stop)
+        # Each try starts afresh, so a file that is being replaced is never read half old and half new.
+        return retrying(f"read {redacted(url)}", lambda: b"".join(self._fetch(url, start, stop, CHUNK)))
 
     def read_exactly(self, url: str, offset: int, length: int) -> bytes:
         data = self.read(url, offset, offset + length)
         if len(data) != length:
-            raise Missing(f"{url} ends before byte {offset + length:,}: it was cut short.")
+            raise cut_short(url, offset + length)
         return data
 
     def stream(self, url: str, start: int = 0, stop: int | None = None, chunk: int = CHUNK) -> Iterator[bytes]:
-        with self.explained("read", url), self.fs.open(url, "rb") as file:
-            file.seek(start)
-            while data := file.read(chunk if stop is None else max(0, min(chunk, stop - start))):
-                start += len(data)
-                yield data
+        """As `read`, but fetched as it is used. After a fault it goes on from where it was."""
+        backoff = Backoff(f"read {redacted(url)}")
+        while stop is None or start < stop:
+            try:
+                for data in self._fetch(url, start, stop, chunk):
+                    start += len(data)
+                    backoff.reset()
+                    yield data
+                return
+            except Transient as failure:
+                backoff.pause(failure)
 
     def open(self, url: str, size: int) -> IO[bytes]:
-        with self.explained("read", url):
-            return self.fs.open(url, "rb")
+        return cast(IO[bytes], RangeFile(lambda offset, length: self.read_exactly(url, offset, length), size))
 
     def view(self, url: str, size: int) -> View:
         """Random access to a file of known size, at the cost of what is looked at."""
@@ -110,6 +99,14 @@ class Store:
         for data in self.stream(url, start, stop):
             crc, length = crc32(data, crc), length + len(data)
         return crc, length
+
+    def holds(self, piece: Piece) -> bool:
+        """Whether the piece is there as it was written."""
+        stop = None if piece.whole else piece.offset + piece.length
+        try:
+            return self.checksum(piece.url, piece.offset, stop) == (piece.crc, piece.length)
+        except Missing:
+            return False
 
     def write(self, url: str, chunks: Iterable[Bytes]) -> Piece:
         """Store a file durably, whole or not at all."""
@@ -145,5 +142,10 @@ class Store:
         """Show the file under its final name, in one step."""
         raise NotImplementedError
 
+    def abandon_join(self, scratch: str) -> None:
+        """Release what an unfinished join holds besides its files. Call it before they are deleted."""
+
     def _read_only(self, url: str) -> StoreError:
-        return StoreError(f"Cannot write {url}: {self.scheme}:// can only be read. Choose another --output-prefix.")
+        return StoreError(
+            f"Cannot write {redacted(url)}: {self.scheme}:// can only be read. Choose another --output-prefix."
+        )

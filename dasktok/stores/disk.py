@@ -8,11 +8,13 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
 
-from fsspec.implementations.local import LocalFileSystem
-
-from dasktok.stores.base import Bytes, Entry, Missing, Store, View
+from dasktok.errors import StoreError
+from dasktok.stores.base import Bytes, Entry, Missing, Store, View, cut_short
+from dasktok.stores.mounts import await_size
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32, cut_evenly
+from dasktok.stores.threads import in_parallel
 
 # Nodes write whole pages back, so parts begin on multiples of this to stay out of each other's pages and stripes.
 ALIGNMENT = 1 << 20
@@ -22,11 +24,19 @@ SMALLEST_PART = 32 << 20
 
 class Disk(Store):
     def __init__(self) -> None:
-        super().__init__(LocalFileSystem(), "file")
+        super().__init__("file")
 
-    def advice(self, error: OSError) -> str:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return " Free some space and run the same command again: finished work is kept." if full else ""
+    @contextlib.contextmanager
+    def explained(self, action: str, url: str) -> Iterator[None]:
+        """Turns the file system's errors into ones that name the file."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise Missing(f"Cannot {action} {url}: it does not exist.") from None
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            advice = " Free some space and run the same command again: finished work is kept." if full else ""
+            raise StoreError(f"Cannot {action} {url}: {error.strerror or error}.{advice}") from None
 
     def stat(self, url: str) -> Entry | None:
         with self.explained("look up", url):
@@ -57,13 +67,32 @@ class Disk(Store):
     def glob(self, pattern: str) -> Sequence[Entry]:
         return list(self._entries(sorted(glob.iglob(pattern, recursive=True, include_hidden=True))))
 
+    def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
+        with self.explained("read", url), open(url, "rb") as file:
+            file.seek(start)
+            while data := file.read(chunk if stop is None else min(chunk, stop - start)):
+                start += len(data)
+                yield data
+
+    def read_exactly(self, url: str, offset: int, length: int) -> bytes:
+        await_size(url, offset + length)
+        return super().read_exactly(url, offset, length)
+
+    def holds(self, piece: Piece) -> bool:
+        await_size(piece.url, piece.offset + piece.length)
+        return super().holds(piece)
+
+    def open(self, url: str, size: int) -> IO[bytes]:
+        with self.explained("read", url):
+            return open(url, "rb")
+
     def view(self, url: str, size: int) -> View:
         with self.explained("read", url), open(url, "rb") as file:
             mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
 
         def look(offset: int, length: int) -> Bytes:
             if not 0 <= offset <= offset + length <= len(mapped):
-                raise Missing(f"{url} ends before byte {offset + length:,}: it was cut short.")
+                raise cut_short(url, offset + length)
             return mapped[offset : offset + length]
 
         return look
@@ -95,7 +124,7 @@ class Disk(Store):
         try:
             with self.explained("write", url):
                 os.makedirs(os.path.dirname(url), exist_ok=True)
-                with self.fs.open(draft, "wb") as file:
+                with open(draft, "wb") as file:
                     for chunk in chunks:
                         crc, length = crc32(chunk, crc), length + file.write(chunk)
                     file.flush()
@@ -106,9 +135,11 @@ class Disk(Store):
                 os.unlink(draft)
 
     def delete(self, urls: Iterable[str]) -> None:
-        for url in urls:
-            with contextlib.suppress(Missing), self.explained("delete", url):
-                os.unlink(url)
+        in_parallel(self._unlink, urls)
+
+    def _unlink(self, url: str) -> None:
+        with contextlib.suppress(Missing), self.explained("delete", url):
+            os.unlink(url)
 
     def prune(self, folder: str) -> None:
         for path, _, _ in os.walk(folder, topdown=False):
@@ -131,6 +162,7 @@ class Disk(Store):
         with self.explained("write", join.handle), open(join.handle, "r+b") as file:
             file.seek(part.offset)
             for each in part.slices:
+                await_size(each.url, each.offset + each.length)
                 crc = length = 0
                 for data in self.stream(each.url, each.offset, each.offset + each.length):
                     crc, length = crc32(data, crc), length + file.write(data)

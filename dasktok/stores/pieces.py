@@ -13,7 +13,7 @@ except ImportError:
         return combine_in_python(first, second, length)
 
 
-__all__ = ["Join", "Part", "Piece", "Receipt", "Slice", "combined_crc", "crc32", "cut_evenly", "intact"]
+__all__ = ["Join", "Part", "Piece", "Receipt", "Slice", "combined_crc", "crc32", "cut_evenly", "intact", "numbered"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,7 @@ class Slice:
     url: str
     offset: int
     length: int
+    whole: bool = False  # the range is all of the object
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,14 @@ def cut_evenly(pieces: Sequence[Piece], part_size: int) -> Iterator[Part]:
                 number, room, slices = number + 1, part_size, []
     if slices:
         yield Part(number, number * part_size, tuple(slices))
+
+
+def numbered(groups: Iterable[Sequence[Slice]]) -> list[Part]:
+    """One part for each group that is not empty, back to back."""
+    parts: list[Part] = []
+    for group in filter(None, groups):
+        parts.append(Part(len(parts), parts[-1].offset + parts[-1].length if parts else 0, tuple(group)))
+    return parts
 
 
 def intact(pieces: Sequence[Piece], parts: Sequence[Part], receipts: Sequence[Receipt]) -> bool:

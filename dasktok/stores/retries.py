@@ -1,0 +1,62 @@
+"""The one way in which a store tries again. The client libraries' own retries are off, as they are silent."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from dasktok.errors import StoreError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 120.0
+# An address that has never answered is more likely wrong than busy.
+FIRST_CONTACT_SECONDS = 10.0
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 15.0
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+
+
+class Transient(Exception):
+    """A failure that may pass. Its text goes to the log, so it holds no address."""
+
+
+class NeverReached(Transient):
+    """No connection could be made, and none ever was."""
+
+
+class Backoff:
+    """The pauses between the tries of one operation, timed from its first failure."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures, self._since = 0, 0.0
+
+    def pause(self, failure: Transient) -> None:
+        self._since = self._since if self._failures else time.monotonic()
+        self._failures += 1
+        patience = FIRST_CONTACT_SECONDS if isinstance(failure, NeverReached) else PATIENCE_SECONDS
+        left = self._since + patience - time.monotonic()
+        if left <= 0:
+            raise StoreError(
+                f"Cannot {self.what}: {failure}, in {self._failures} tries. Check the network and the store's "
+                "address, then run the same command again: finished work is kept."
+            ) from None
+        longest = min(LONGEST_PAUSE_SECONDS, FIRST_PAUSE_SECONDS * 2 ** min(self._failures - 1, 16))
+        seconds = min(left, longest * random.uniform(0.5, 1))  # so that throttled workers do not return together
+        log.warning("Could not %s: %s. Trying again in %.1f s.", self.what, failure, seconds)
+        time.sleep(seconds)
+
+
+def retrying(what: str, attempt: Callable[[], T]) -> T:
+    backoff = Backoff(what)
+    while True:
+        try:
+            return attempt()
+        except Transient as failure:
+            backoff.pause(failure)
