@@ -1,6 +1,7 @@
 """Google Cloud Storage. A join is a tree of composes, which take whole objects of any size, 32 at a time."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -19,6 +20,9 @@ from dasktok.stores.urls import bucket_and_key
 MOST_SOURCES = 32
 UPLOADED_PART = 32 << 20
 _BINARY = "application/octet-stream"
+_EMPTY_UPLOAD = "\r\n".join(
+    ("--cut", "Content-Type: application/json", "", "{}", "--cut", f"Content-Type: {_BINARY}", "", "", "--cut--", "")
+)
 
 
 class Gcs(Bucket):
@@ -66,14 +70,14 @@ class Gcs(Bucket):
                 next(self._objects(url, page=1), None)
 
     def _put(self, url: str, data: bytes | bytearray, exclusive: bool) -> None:
-        query = {"uploadType": "media", "name": bucket_and_key(url)[1]} | (
-            {"ifGenerationMatch": "0"} if exclusive else {}
-        )
+        name = bucket_and_key(url)[1]
+        query = {"uploadType": "media", "name": name} | ({"ifGenerationMatch": "0"} if exclusive else {})
         headers = {"Content-Type": _BINARY, "X-Goog-Hash": f"md5={upload_checksum(data)}"}
+        if not data:  # emulators fail on a request with no body
+            query["uploadType"], headers = "multipart", {"Content-Type": "multipart/related; boundary=cut"}
+            data = _EMPTY_UPLOAD.format(json.dumps({"name": name})).encode()
         try:
-            self._client.call(
-                f"write {url}", "POST", f"/upload{_bucket_path(url)}", headers, params=query, data=data or b""
-            )
+            self._client.call(f"write {url}", "POST", f"/upload{_bucket_path(url)}", headers, params=query, data=data)
         except Missing:
             raise no_such_bucket(f"write {url}", url) from None
 

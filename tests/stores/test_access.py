@@ -1,0 +1,47 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from dasktok.errors import StoreError
+from dasktok.stores import access_for, adopt, forget, store_for
+
+
+def test_a_worker_uses_the_drivers_settings_until_it_forgets_them(r2, monkeypatch):
+    monkeypatch.setenv("R2_SECRET_ACCESS_KEY", "hush-hush")
+    url, access = r2.put("file", b"x"), pickle.loads(pickle.dumps(access_for([r2.root, "/data"])))
+    assert "hush" not in repr(access) and b"hush" not in pickle.dumps(access_for(["s3://other"]))
+    for name in r2.variables:
+        monkeypatch.delenv(name)
+    before = dict(os.environ)
+    adopt(access)
+    try:
+        assert (store_for(url).read(url), dict(os.environ)) == (b"x", before)
+    finally:
+        forget(access)
+    with pytest.raises(StoreError, match="R2_ENDPOINT_URL"):
+        store_for(url)
+
+
+def test_a_corrected_profile_is_followed(r2, monkeypatch):
+    url = r2.put("file", b"x")
+    monkeypatch.setenv("R2_PROFILE", "typo")
+    with pytest.raises(StoreError, match=r"typo.*R2_PROFILE"):
+        store_for(url).read(url)
+    monkeypatch.setenv("R2_PROFILE", "r2")
+    assert store_for(url).read(url) == b"x"
+
+
+def test_any_scheme_with_an_endpoint_is_a_bucket(s3, monkeypatch):
+    url = s3.put("file", b"x").replace("s3://", "weka://")
+    with pytest.raises(StoreError, match="WEKA_ENDPOINT_URL"):
+        store_for(url)
+    monkeypatch.setenv("WEKA_ENDPOINT_URL", s3.proxy.url)
+    assert store_for(url).read(url) == b"x"
+
+
+def test_disk_alone_loads_no_client_library():
+    code = "import sys, dasktok.stores as s; s.store_for('/'); print({'botocore', 'requests'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
