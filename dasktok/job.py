@@ -10,6 +10,7 @@ from dasktok.options import (
     Option,
     as_flag,
     count,
+    number_or_share,
     one_of,
     option,
     positive,
@@ -17,10 +18,13 @@ from dasktok.options import (
     size,
     switch,
     text,
+    text_encoding,
     texts,
 )
 
 TOKENS, LAYOUT, RUN = Decides
+
+INPUT_FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
 
 # Each of Megatron's tokenizer types, and the options that it is built from.
 TOKENIZER_TYPES = {
@@ -45,6 +49,29 @@ class Job:
     columns: tuple[str, ...] = option(
         ("text",), texts, TOKENS, "input", "one output for each (text); a.b reaches a nested key",
         metavar="NAME", aliases=("json_keys",))
+    id_column: str | None = option(
+        None, text, TOKENS, "input", "keep each row's own id, from this column, with its source", metavar="NAME")
+    include: tuple[str, ...] = option(
+        (), texts, TOKENS, "input", "from folders and globs, take only the files that match, such as '*.py'",
+        metavar="GLOB")
+    exclude: tuple[str, ...] = option(
+        (), texts, TOKENS, "input", "from folders and globs, leave out the files and folders that match",
+        metavar="GLOB")
+    input_format: str | None = option(
+        None, one_of(*INPUT_FORMATS), TOKENS, "input",
+        f"read every file as {', '.join(INPUT_FORMATS)} (told from its content and name)", metavar="KIND")
+    text_unit: str = option(
+        "file", one_of("file", "line", "paragraph"), TOKENS, "input",
+        "what makes a document of a text file: file (default), line or paragraph", metavar="UNIT")
+    encoding: str | None = option(
+        None, text_encoding, TOKENS, "input", "the encoding of files with no byte-order mark, such as cp1252 (UTF-8)",
+        metavar="NAME")
+    on_bad_row: str = option(
+        "fail", one_of("fail", "skip"), TOKENS, "input", "fail (default), or skip the row and list it",
+        metavar="ACTION")
+    max_bad_rows: str | None = option(
+        None, number_or_share, RUN, "input", "fail all the same past this many skipped rows, such as 10 or 0.1%",
+        metavar="N")
 
     tokenizer: str | None = option(
         None, text, TOKENS, "tokenizer", "a hub name, a folder or a tokenizer.json",

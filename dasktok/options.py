@@ -1,10 +1,12 @@
 """What an option is: how its value is read and checked, whether it comes from a flag, a variable, a file or Python."""
 
+import codecs
 import dataclasses
 import difflib
 import enum
 import math
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -107,6 +109,21 @@ def seconds(raw: Any) -> float:
     if not 0 <= value < math.inf:
         raise ValueError("expected a number of seconds, 0 or more")
     return value
+
+
+def number_or_share(raw: Any) -> str:
+    value = str(raw).strip()
+    if not re.fullmatch(r"[0-9]+|[0-9]*\.?[0-9]+%", value) or (value.endswith("%") and float(value[:-1]) > 100):
+        raise ValueError("expected a whole number such as 10, or a share such as 1%")
+    return value
+
+
+def text_encoding(raw: Any) -> str:
+    try:
+        "a".encode(text(raw))  # refuses codecs that are not for text, such as zlib
+    except LookupError:
+        raise ValueError("expected the name of an encoding, such as cp1252, latin-1 or shift_jis") from None
+    return codecs.lookup(raw).name
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:

@@ -5,10 +5,10 @@ The driver calls `resolve`, `check` and `partition`; a worker calls `read` on ea
 
 from dasktok.sources.changes import check_unchanged, check_version
 from dasktok.sources.files import DatasetOrigin, InputFile, Source
-from dasktok.sources.kinds import check, missing_column, read
+from dasktok.sources.kinds import check, missing_column, owned_bytes, read
 from dasktok.sources.partitions import Partition, Span, partition
 from dasktok.sources.resolution import resolve
-from dasktok.sources.rows import BadRow, Batch, Reading
+from dasktok.sources.rows import BadRow, Batch, Reading, Skipped
 
 __all__ = [
     "BadRow",
@@ -17,12 +17,14 @@ __all__ = [
     "InputFile",
     "Partition",
     "Reading",
+    "Skipped",
     "Source",
     "Span",
     "check",
     "check_unchanged",
     "check_version",
     "missing_column",
+    "owned_bytes",
     "partition",
     "read",
     "resolve",

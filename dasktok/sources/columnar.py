@@ -77,7 +77,7 @@ def _cells(arrays: list[pa.Array], span: Span, reading: Reading, first_row: int)
         try:
             row = list(map(_to_cells, (array.slice(index, 1) for array in arrays), reading.columns))
         except Unreadable as reason:
-            reading.reject(BadRow(span, first_row + index, first_row + index, str(reason), has_lines=False))
+            raise BadRow(span, first_row + index, first_row + index, str(reason), has_lines=False) from None
         for column, cell in zip(cells, row, strict=True):
             column += cell
     return cells

@@ -65,7 +65,7 @@ def _decode(
         try:
             row, was_repaired = json_rows.decode_carefully(lines[failed], reading.columns)
         except Unreadable as reason:
-            reading.reject(BadRow(span, first_row + len(rows), first_line + failed, str(reason)))
+            raise BadRow(span, first_row + len(rows), first_line + failed, str(reason)) from None
         rows.append(row)
         repaired += was_repaired
 

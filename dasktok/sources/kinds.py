@@ -60,6 +60,10 @@ def read(span: Span, reading: Reading) -> Iterator[Batch]:
         yield Batch.empty(reading, unreported)
 
 
+def owned_bytes(span: Span, reading: Reading) -> int:
+    return span.size
+
+
 def check(source: Source, reading: Reading) -> None:
     """Try the first, last and smallest file, so that the usual mistakes cost no cluster time."""
     deadline = time.monotonic() + SEARCH_SECONDS

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from dasktok.job import Job
 
 BATCH_BYTES = 2_000_000
+MAX_ROW_BYTES = 256 << 20
+TOO_BIG = f"the row is bigger than the limit of {MAX_ROW_BYTES >> 20} MiB"
+
+Row = dict[str, Any]
+ABSENT: Any = object()
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Reading:
     """The part of a Job that a worker needs in order to read."""
 
     columns: tuple[str, ...]
+    id_column: str | None = None
+    on_bad_row: str = "fail"
+    input_format: str | None = None
+    text_unit: str = "file"
+    encoding: str | None = None
+    transform: Callable[[Row], Cell] | None = None  # gives the one column's cell, or None to drop the row
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -32,11 +43,24 @@ class Reading:
     @classmethod
     def of_options(cls, options: Mapping[str, Any]) -> Self:
         """From a Job's fields, or from the options in a manifest."""
-        return cls(tuple(options["columns"]))
+        names = ("id_column", "on_bad_row", "input_format", "text_unit", "encoding")
+        return cls(tuple(options["columns"]), **{name: options[name] for name in names if options.get(name)})
 
-    def reject(self, bad: BadRow) -> NoReturn:
-        """Every bad row of every kind comes here."""
-        raise bad from None
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """The columns that a file must have."""
+        texts = () if self.transform else self.columns
+        return (*texts, self.id_column) if self.id_column and self.id_column not in texts else texts
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A bad row that was passed over, placed within its span."""
+
+    row: int
+    line: int
+    reason: str
+    has_lines: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,12 +75,16 @@ class Batch:
     stored_bytes: int  # this batch's share of the span, for the progress bar
     repaired: int  # rows in which a lone surrogate became U+FFFD
     has_column: tuple[bool, ...]  # whether some row had the key, even as null
+    ids: list[str] | None = None  # with an id column, one for each of `rows`
+    skipped: list[Skipped] = field(default_factory=list)  # counted in `rows_read`, but not in `rows`
+    filtered: int = 0  # rows that the transform dropped; counted likewise
 
     @classmethod
     def empty(cls, reading: Reading, stored_bytes: int) -> Self:
         nowhere = np.empty(0, np.int64)
         cells: tuple[list[Cell], ...] = tuple([] for _ in reading.columns)
-        return cls(cells, nowhere, nowhere, 0, 0, stored_bytes, 0, (False,) * len(cells))
+        ids: list[str] | None = [] if reading.id_column else None
+        return cls(cells, nowhere, nowhere, 0, 0, stored_bytes, 0, (False,) * len(cells), ids)
 
 
 class BadRow(InputError):
@@ -82,6 +110,40 @@ class Unreadable(Exception):
     """Why a row is bad, said by code that does not know which row it is."""
 
 
+class SpeltNumber(float):
+    """A number of a JSON row that remembers how it was written, as an id must."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def lookup(row: Row, column: str) -> Any:
+    """The key of that very name, else the path that its dots spell, else ABSENT."""
+    if column in row:
+        return row[column]
+    value: Any = row
+    for key in column.split("."):
+        if value is None or value is ABSENT:
+            return ABSENT
+        if not isinstance(value, dict):
+            raise Unreadable(f"{column!r} leads through {describe(value)}, not an object")
+        value = value.get(key, ABSENT)
+    return value
+
+
+def as_id(value: object, column: str) -> str:
+    if value is None or value is ABSENT:
+        return ""
+    if isinstance(value, dict | list):
+        raise Unreadable(f"{column!r} holds {describe(value)}, not an id")
+    if isinstance(value, bytes):
+        return value.hex()
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def as_cell(value: object, column: str) -> Cell:
     if value is None or isinstance(value, str):
         return value
@@ -102,6 +164,7 @@ _DESCRIPTIONS: dict[type, str] = {
     bool: "a boolean",
     int: "a number",
     float: "a number",
+    SpeltNumber: "a number",
     str: "a string",
     list: "a list",
     dict: "an object",
