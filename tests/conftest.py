@@ -13,7 +13,7 @@ for variable in [name for name in os.environ if name.startswith("DASKTOK_")]:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kill-points", type=int, default=6, metavar="N", help="how many runs the crash test kills")
+    parser.addoption("--kill-points", type=int, default=12, metavar="N", help="how many runs the crash test kills")
 
 
 @pytest.fixture(autouse=True)

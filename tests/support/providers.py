@@ -26,16 +26,23 @@ class SharedS3Rules(S3Rules):
         paths = (request.path, request.headers.get("x-amz-copy-source", ""))
         if any(path.strip("/") and not path.lstrip("/").startswith(f"{self.scheme}-") for path in paths):
             return self.error(404, "NoSuchBucket")
-        return forward(request)
+        response = forward(request)
+        # moto fails on an upload that was aborted or completed.
+        if response.status == 500 and "uploadId" in request.query and _parts(request, forward).status == 404:
+            return self.error(404, "NoSuchUpload")
+        return response
+
+
+def _parts(request, forward):
+    return forward(Request("GET", f"{quote(request.path)}?uploadId={request.query['uploadId']}&max-parts=10000"))
 
 
 class R2Rules(SharedS3Rules):
     """All parts have one size, but for the last, which is no larger."""
 
     def answer(self, request, forward):
-        if request.method == "POST" and (upload := request.query.get("uploadId")):
-            listing = forward(Request("GET", f"{quote(request.path)}?uploadId={upload}&max-parts=10000"))
-            sizes = [int(size) for size in re.findall(rb"<Size>(\d+)</Size>", listing.body)]
+        if request.method == "POST" and "uploadId" in request.query:
+            sizes = [int(size) for size in re.findall(rb"<Size>(\d+)</Size>", _parts(request, forward).body)]
             if sizes and (len(set(sizes[:-1])) > 1 or sizes[-1] > sizes[0]):
                 return self.error(400, "InvalidPart")
         return super().answer(request, forward)

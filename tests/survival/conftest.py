@@ -18,6 +18,11 @@ IMPORTED_ONCE = [
     "tokenizers",
     "pytest",
 ]
+SETTINGS = {
+    "distributed.worker.multiprocessing-method": "forkserver",
+    # Dask drops a worker for good if it is away this long after a kill, even if that is owed to a later kill.
+    "distributed.deploy.lost-worker-timeout": "1 day",
+}
 
 
 class KillableCluster:
@@ -26,7 +31,7 @@ class KillableCluster:
 
     def run(self, trap, **options):
         """The driver's exit code, once the workers have ended what it left them with."""
-        self.client.wait_for_workers(2)
+        self.client.wait_for_workers(2, timeout=30)
         worker = min(self.client.run(os.getpid).values())
         variables = {**os.environ, FOLDER_VARIABLE: str(self.tripwire.folder)}
         options = {"cluster": self.client.scheduler.address, **options}
@@ -48,7 +53,7 @@ class KillableCluster:
 def killable(s3_proxy, tmp_path_factory):
     tripwire = Tripwire(tmp_path_factory.mktemp("tripwire"))
     variables = {FOLDER_VARIABLE: str(tripwire.folder), "AWS_ENDPOINT_URL": s3_proxy.url}
-    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+    with dask.config.set(SETTINGS):
         processes = get_mp_context()
         processes.set_forkserver_preload(IMPORTED_ONCE)
         with (
