@@ -111,7 +111,7 @@ def _find_input(job: Job) -> Source:
     )
     if source.left_out:
         examples = ", ".join(source.left_out[:3]) + (", ..." if len(source.left_out) > 3 else "")
-        log.warning("Left out %s not named like data: %s", counted(len(source.left_out), "file"), examples)
+        log.warning("Left out %s (see --include): %s", counted(len(source.left_out), "file"), examples)
     return source
 
 

@@ -1,23 +1,27 @@
 """Arrow record batches to Batches: what Parquet and Arrow files share."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from dasktok.errors import InputError
+from dasktok.sources.batching import Batcher
 from dasktok.sources.column_errors import no_such_column
 from dasktok.sources.content import Content
 from dasktok.sources.partitions import Span
-from dasktok.sources.rows import BATCH_BYTES, BadRow, Batch, Reading, Unreadable, as_cell
+from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, Unreadable, as_cell, as_id
 from dasktok.tokens import Cell
 
 _ALWAYS_CELLS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+_TEXT_TYPES = {pa.binary(): pa.string(), pa.large_binary(): pa.large_string(), pa.binary_view(): pa.string_view()}
 
 
 @contextmanager
 def reporting_damage(content: Content, kind: str) -> Iterator[None]:
+    if not content.is_plain:
+        raise InputError(f"{content.file.name} is {kind} data inside a compressed file. Decompress it first.")
     try:
         yield
     except MemoryError:
@@ -40,25 +44,24 @@ def column_names(fields: Iterable[pa.Field], parent: str = "") -> list[str]:
 
 def require_columns(schema: pa.Schema, span: Span, reading: Reading) -> None:
     names = column_names(schema)
-    for column in reading.columns:
+    for column in reading.needed:
         if names.count(column) > 1 and schema.names.count(column) != 1:
             raise InputError(f"{span.file.name} has several columns named {column!r}. Rename all but one.")
         if column not in names:
-            raise no_such_column(span.file, column, names)
+            raise no_such_column(span.file, column, names, reading)
 
 
 def batches(tables: Iterable[tuple[pa.RecordBatch, int]], span: Span, reading: Reading) -> Iterator[Batch]:
     """Convert record batches, each given with the stored bytes that it stands for."""
-    first_row = 0
+    batcher, position = Batcher(span, reading, known=reading.columns, has_lines=False), span.start
     for table, stored_bytes in tables:
-        arrays = [_select(table, column) for column in reading.columns]
-        step = max(1, len(table) * BATCH_BYTES // max(BATCH_BYTES, sum(array.nbytes for array in arrays)))
+        if not reading.transform:
+            table = pa.record_batch([_select(table, column) for column in reading.needed], list(reading.needed))
+        step = max(1, len(table) * BATCH_BYTES // max(BATCH_BYTES, table.nbytes))
         for start in range(0, len(table), step):
-            count = min(step, len(table) - start)
-            cells = _cells([array.slice(start, count) for array in arrays], span, reading, first_row)
-            rows = np.arange(first_row, first_row + count, dtype=np.int64)
-            yield Batch(cells, rows, rows, count, count, stored_bytes * count // len(table), 0, (True,) * len(cells))
-            first_row += count
+            _add(batcher, table.slice(start, step), reading)
+            yield batcher.take(batcher.row, position + stored_bytes * min(start + step, len(table)) // len(table))
+        position += stored_bytes
 
 
 def _select(table: pa.RecordBatch, column: str) -> pa.Array:
@@ -69,23 +72,45 @@ def _select(table: pa.RecordBatch, column: str) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _cells(arrays: list[pa.Array], span: Span, reading: Reading, first_row: int) -> tuple[list[Cell], ...]:
-    with suppress(Unreadable):
-        return tuple(map(_to_cells, arrays, reading.columns))
-    cells: tuple[list[Cell], ...] = tuple([] for _ in arrays)
-    for index in range(len(arrays[0])):
-        try:
-            row = list(map(_to_cells, (array.slice(index, 1) for array in arrays), reading.columns))
-        except Unreadable as reason:
-            raise BadRow(span, first_row + index, first_row + index, str(reason), has_lines=False) from None
-        for column, cell in zip(cells, row, strict=True):
-            column += cell
-    return cells
-
-
-def _to_cells(array: pa.Array, column: str) -> list[Cell]:
+def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
+    """Take the rows together, or else halve them until the bad ones stand alone."""
     try:
-        values = array.to_pylist()
-    except UnicodeDecodeError:
-        raise Unreadable(f"{column!r} is not valid UTF-8") from None
+        if table.nbytes > MAX_ROW_BYTES:
+            raise Unreadable(TOO_BIG)
+        if reading.transform:
+            for row in _values(table, "the row"):
+                batcher.add(row, batcher.row)
+            return
+        cells = [_cells(table.column(column), column) for column in reading.columns]
+        name = reading.id_column
+        ids = [as_id(value, name) for value in _values(table.column(name), repr(name))] if name else ()
+        batcher.extend(cells, range(batcher.row, batcher.row + len(table)), ids)
+        return
+    except Unreadable as reason:
+        if len(table) == 1:
+            batcher.reject(batcher.row, reason)
+            return
+    _add(batcher, table.slice(0, len(table) // 2), reading)
+    _add(batcher, table.slice(len(table) // 2), reading)
+
+
+def _cells(array: pa.Array, column: str) -> list[Cell]:
+    if array.type in _TEXT_TYPES:  # older writers do not mark their strings as such
+        array = array.view(_TEXT_TYPES[array.type])
+    elif getattr(array.type, "value_type", None) in _TEXT_TYPES:
+        try:
+            array = array.cast(pa.large_list(pa.large_string()))
+        except pa.ArrowInvalid:
+            raise Unreadable(f"{column!r} is not valid UTF-8") from None
+    values = _values(array, repr(column))
     return values if array.type in _ALWAYS_CELLS else [as_cell(value, column) for value in values]
+
+
+def _values(data: pa.Array | pa.RecordBatch, what: str) -> list[Any]:
+    try:
+        values: list[Any] = data.to_pylist()
+    except UnicodeDecodeError:
+        raise Unreadable(f"{what} is not valid UTF-8") from None
+    except (ValueError, OverflowError) as error:
+        raise Unreadable(f"{what} holds a value that Python cannot ({error})") from None
+    return values

@@ -1,8 +1,8 @@
-"""A file's bytes, with compression and wide encodings taken off. Its first bytes decide, never its name."""
+"""A file's bytes, with compression taken off and text turned into UTF-8. Its first bytes decide, never its name."""
 
 import codecs
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from io import BytesIO
 from itertools import chain
 from typing import IO
 
@@ -20,12 +20,16 @@ _WIDE_ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+_NEEDS_NO_DECODING = (codecs.BOM_UTF8, b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")
+
+# What an encoding lacks becomes a byte that is not UTF-8 either, so that the reader can name its row.
+codecs.register_error("dasktok.stray", lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 class Content:
     """One reader's view of a file."""
 
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: InputFile, encoding: str | None = None) -> None:
         self.file = file
         self.position = 0  # how far into the stored bytes the reader has come
         self._store = store_for(file.url)
@@ -35,20 +39,18 @@ class Content:
             raise self._changed()
         self._compression = compression_of(self._stored_head)
         inflated_head = _head(self._inflated())
-        self._encoding = next((name for name, bom in _WIDE_ENCODINGS.items() if inflated_head.startswith(bom)), None)
+        given = None if encoding in ("utf-8", "utf-8-sig") or inflated_head.startswith(_NEEDS_NO_DECODING) else encoding
+        self._encoding = next((name for name, bom in _WIDE_ENCODINGS.items() if inflated_head.startswith(bom)), given)
+        self.head = _head(self.whole()) if self._encoding else inflated_head.removeprefix(codecs.BOM_UTF8)
 
     @property
     def is_plain(self) -> bool:
         """Whether the stored bytes are the content, so that a reader can begin anywhere."""
         return not (self._compression or self._encoding)
 
-    @cached_property
-    def head(self) -> bytes:
-        return _head(self.whole())
-
     def whole(self) -> Iterator[bytes]:
         chunks = self._inflated()
-        return _as_utf8(chunks, self._encoding, self.file.name) if self._encoding else chunks
+        return without_mark(_as_utf8(chunks, self._encoding, self.file.name) if self._encoding else chunks)
 
     def stored(self, start: int, stop: int) -> Iterator[bytes]:
         stop = min(stop, self.file.size)
@@ -59,6 +61,8 @@ class Content:
             yield chunk
 
     def open(self) -> IO[bytes]:
+        if self.file.size <= HEAD_BYTES:
+            return BytesIO(self._stored_head)
         return self._store.open(self.file.url, self.file.size)
 
     def _inflated(self) -> Iterator[bytes]:
@@ -90,11 +94,18 @@ def _head(chunks: Iterable[bytes]) -> bytes:
     return head
 
 
-def _as_utf8(chunks: Iterable[bytes], encoding: str, url: str) -> Iterator[bytes]:
+def without_mark(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest, start = iter(chunks), b""
+    for chunk in rest:
+        if len(start := start + chunk) >= len(codecs.BOM_UTF8):
+            break
+    yield start.removeprefix(codecs.BOM_UTF8)
+    yield from rest
+
+
+def _as_utf8(chunks: Iterable[bytes], encoding: str, name: str) -> Iterator[bytes]:
     try:
-        for text in codecs.iterdecode(chunks, encoding):
-            yield text.encode()
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{url} begins as {encoding.upper()} but does not go on so ({error.reason}). Save it again as UTF-8."
-        ) from None
+        for text in codecs.iterdecode(chunks, encoding, "dasktok.stray"):
+            yield text.encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise InputError(f"{name} cannot be read as {encoding.upper()} ({error}). Check --encoding.") from None

@@ -7,8 +7,13 @@ from typing import Self
 from dasktok.stores import Entry, redacted
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
-JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
-DATA_ENDINGS = (*JSON_ENDINGS, ".parquet", ".pq", ".arrow", *COMPRESSED_ENDINGS)
+FORMAT_ENDINGS = {
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".arrows", ".feather"),
+    "csv": (".csv", ".tsv"),
+    "text": (".txt", ".text", ".md"),
+}
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,14 @@ class Source:
 
 
 def named_as_data(url: str) -> bool:
-    return url.lower().endswith(DATA_ENDINGS)
+    return named_as_compressed(url) or format_named(url) is not None
 
 
 def named_as_compressed(url: str) -> bool:
-    return url.lower().endswith(COMPRESSED_ENDINGS)
+    return redacted(url).lower().endswith(COMPRESSED_ENDINGS)
 
 
-def named_as_json(url: str) -> bool:
-    name = PurePosixPath(url.lower())
-    return (name.stem if named_as_compressed(url) else name.name).endswith(JSON_ENDINGS)
+def format_named(url: str) -> str | None:
+    path = PurePosixPath(redacted(url).lower())
+    name = path.stem if named_as_compressed(url) else path.name
+    return next((format for format, endings in FORMAT_ENDINGS.items() if name.endswith(endings)), None)

@@ -1,6 +1,5 @@
-"""The table of input kinds, and reading a file as the kind that its first bytes show."""
+"""The table of input kinds, and reading a file as the kind that its first bytes, or else its name, show."""
 
-import codecs
 import heapq
 import logging
 import re
@@ -11,9 +10,10 @@ from importlib import import_module
 from typing import Protocol, cast
 
 from dasktok.errors import InputError
-from dasktok.sources.column_errors import no_such_column
+from dasktok.sources import delimited
+from dasktok.sources.column_errors import MissingColumn, no_such_column
 from dasktok.sources.content import Content
-from dasktok.sources.files import InputFile, Source, named_as_json
+from dasktok.sources.files import InputFile, Source, format_named
 from dasktok.sources.partitions import Span
 from dasktok.sources.rows import BadRow, Batch, Reading
 
@@ -25,23 +25,37 @@ class Kind(Protocol):
 
     def read(self, content: Content, span: Span, reading: Reading) -> Iterator[Batch]: ...
 
+    def owned_bytes(self, content: Content, span: Span, reading: Reading) -> int: ...
+
     def column_names(self, content: Content) -> list[str]: ...
 
 
-# Each kind's module, and how its content begins. A module is imported only when a file needs it.
-KINDS = {
-    "jsonl": rb"\s*(\{|\Z)",
-    "parquet": rb"PAR1",
-    "arrow": rb"\xff\xff\xff\xff",
+# Each format's modules, the usual one first. A module is imported only when a file needs it.
+MODULES = {
+    "jsonl": ("jsonl", "json_array"),
+    "json": ("jsonl", "json_array"),
+    "parquet": ("parquet",),
+    "arrow": ("arrow", "feather"),
+    "csv": ("delimited",),
+    "tsv": ("delimited",),
+    "text": ("text",),
 }
+
+# Beginnings that overrule a name. Prose and tables can begin with a bracket too, so that alone does not.
+SURE_SIGNS = {
+    "parquet": rb"PAR1[\0-\x08\x0e-\x1f]",
+    "arrow": rb"\xff\xff\xff\xff",
+    "feather": rb"ARROW1\0",
+    "jsonl": rb'\s*\{\s*"[^"\n]*"\s*:',
+    "json_array": rb'\s*\[\s*\{\s*"[^"\n]*"\s*:',
+}
+HINTS = {"jsonl": rb"\s*(\{|\Z)", "json_array": rb"\s*\["}
 
 REFUSED = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull` in its repository",
-    rb"\s*\[": "a JSON array, which dasktok does not read. Convert it to JSON Lines, as with `jq -c '.[]'`",
-    rb"BZh[1-9]": "compressed with bzip2, which dasktok does not read. Decompress it, or use gzip or zstd",
-    rb"\xfd7zXZ\0": "compressed with xz, which dasktok does not read. Decompress it, or use gzip or zstd",
-    rb"PK\x03\x04|(?s:.{257})ustar[ \0]": "an archive, which dasktok does not read. Unpack it",
-    rb"ARROW1": "an Arrow file in the Feather layout, which dasktok does not read. Convert it to Parquet",
+    rb"PK\x03\x04|(?s:.{257})ustar(\x0000|  \0)": "an archive or a spreadsheet. Unpack it, or save it as CSV",
+    rb"FEA1[\0-\x08]": "a Feather file of version 1. Write it again with a current pyarrow",
+    rb"([^\0]\0){6}|(\0[^\0]){6}": "probably UTF-16 with no byte-order mark. Give --encoding utf-16-le or utf-16-be",
 }
 
 # How long `check` looks for a column that a file's first rows lack, before it leaves the verdict to the run.
@@ -49,10 +63,11 @@ SEARCH_SECONDS = 10
 
 
 def read(span: Span, reading: Reading) -> Iterator[Batch]:
-    """The rows that the span owns. The batches' `stored_bytes` add up to the span's size."""
-    content = Content(span.file)
-    unreported = span.size
-    for batch in _kind_of(content).read(content, span, reading):
+    """The rows that the span owns. The batches' `stored_bytes` add up to `owned_bytes`."""
+    content = Content(span.file, reading.encoding)
+    kind = _kind_of(content, reading)
+    unreported = span.size if span.is_whole else kind.owned_bytes(content, span, reading)
+    for batch in kind.read(content, span, reading):
         share = min(batch.stored_bytes, unreported)
         unreported -= share
         yield replace(batch, stored_bytes=share)
@@ -61,7 +76,11 @@ def read(span: Span, reading: Reading) -> Iterator[Batch]:
 
 
 def owned_bytes(span: Span, reading: Reading) -> int:
-    return span.size
+    """The stored bytes that reading the span really takes in. For a whole file, it costs no request."""
+    if span.is_whole:
+        return span.size
+    content = Content(span.file, reading.encoding)
+    return _kind_of(content, reading).owned_bytes(content, span, reading)
 
 
 def check(source: Source, reading: Reading) -> None:
@@ -74,18 +93,26 @@ def check(source: Source, reading: Reading) -> None:
             _find_columns(file, reading, deadline)
         except BadRow as bad:
             raise bad.located(0, 0) from None
+        except MissingColumn as missing:
+            raise missing if len(filled) > 1 else InputError(missing.problem) from None
 
 
 def missing_column(file: InputFile, column: str, reading: Reading) -> InputError:
     """The error for a file that has rows, none of them with the column."""
-    content = Content(file)
-    return no_such_column(file, column, _kind_of(content).column_names(content))
+    content = Content(file, reading.encoding)
+    return no_such_column(file, column, _kind_of(content, reading).column_names(content), reading)
 
 
 def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
+    if reading.transform:  # it is for the workers to run; this one stands in, so that the file is still tried
+        reading = replace(reading, transform=lambda row: "")
     unseen, has_rows = list(reading.columns), False
     for batch in read(Span(0, file, 0, file.size), reading):
-        has_rows |= batch.rows_read > 0
+        if not len(batch.rows) and time.monotonic() <= deadline:
+            continue
+        if reading.id_column and batch.ids and not has_rows and not any(batch.ids):
+            _require_id_column(file, reading.id_column, reading)
+        has_rows = True
         unseen = [column for column in unseen if not batch.has_column[reading.columns.index(column)]]
         if not unseen:
             return
@@ -97,17 +124,29 @@ def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
         raise missing_column(file, unseen[0], reading)
 
 
-def _kind_of(content: Content) -> Kind:
-    url, head = content.file.name, content.head.removeprefix(codecs.BOM_UTF8)
-    name = next((name for name, beginning in KINDS.items() if re.match(beginning, head)), None)
-    if name is None:
-        for beginning, refusal in REFUSED.items():
-            if re.match(beginning, head):
-                raise InputError(f"{url} is {refusal}.")
-        if not named_as_json(url):
-            raise InputError(
-                f"{url} is not JSON Lines, Parquet or an Arrow stream: it begins with {head[:24]!r}. "
-                "Convert it to one of those, or leave it out of --input."
-            )
-        name = "jsonl"  # with a bad first line, which the reader will report as such
-    return cast(Kind, import_module(f"dasktok.sources.{name}"))
+def _require_id_column(file: InputFile, column: str, reading: Reading) -> None:
+    """For a file whose early rows have no ids. A header has been matched already; there the ids are just empty."""
+    content = Content(file, reading.encoding)
+    kind = _kind_of(content, reading)
+    if kind is not delimited and column not in (names := kind.column_names(content)):
+        raise no_such_column(file, column, names, reading)
+
+
+def _kind_of(content: Content, reading: Reading) -> Kind:
+    name, head = content.file.name, content.head
+    for beginning, refusal in REFUSED.items():
+        if re.match(beginning, head):
+            raise InputError(f"{name} is {refusal}.")
+    sure, hinted = ([kind for kind, sign in signs.items() if re.match(sign, head)] for signs in (SURE_SIGNS, HINTS))
+    if reading.input_format:
+        allowed = MODULES[reading.input_format]
+        kinds = [*(kind for kind in sure + hinted if kind in allowed), allowed[0]] if head else ["jsonl"]
+    else:
+        named = MODULES.get(format_named(name) or "", ())[:1]
+        kinds = [*sure, *named] if named in (("text",), ("delimited",)) else [*sure, *hinted, *named]
+    if not kinds:
+        raise InputError(
+            f"Neither its name nor its start, {head[:24]!r}, tells what kind of file {name} is. "
+            "Say so with --input-format (such as text or csv), or leave it out with --exclude."
+        )
+    return cast(Kind, import_module(f"dasktok.sources.{kinds[0]}"))

@@ -1,19 +1,23 @@
-"""Finding the lines that a span owns, with no scan of the file beforehand. Only LF ends a line."""
+"""Finding the lines that a span owns, with no scan of the file beforehand."""
 
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 
-from dasktok.sources.content import HEAD_BYTES, Content
+from dasktok.sources.content import HEAD_BYTES, Content, without_mark
 from dasktok.sources.partitions import Span
-from dasktok.sources.rows import BATCH_BYTES
+from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES
+
+# Stands in for a line that is too big to hold. It is told by its identity.
+OVERSIZED = b"(an oversized line)"
 
 
-def owned_lines(content: Content, span: Span) -> Iterator[list[bytes]]:
+def owned_lines(content: Content, span: Span, *, cr_ends_lines: bool = False) -> Iterator[list[bytes]]:
     """The lines that start in the span, with their ends, a batch at a time."""
     if content.is_plain:
-        yield from _split(_owned_bytes(content, span))
+        chunks = _owned_bytes(content, span)
+        yield from split_lines(chunks if span.start else without_mark(chunks), cr_ends_lines=cr_ends_lines)
     elif span.start == 0:
-        yield from _split(content.whole())
+        yield from split_lines(content.whole(), cr_ends_lines=cr_ends_lines)
 
 
 def _owned_bytes(content: Content, span: Span) -> Iterator[bytes]:
@@ -43,25 +47,47 @@ def _rest_of_line(content: Content, start: int) -> Iterator[bytes]:
         start, step = start + step, step * 2
 
 
-def _split(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+def split_lines(chunks: Iterable[bytes], *, cr_ends_lines: bool = False) -> Iterator[list[bytes]]:
     batch: list[bytes] = []
     unfinished: list[bytes] = []
-    size = 0
-    for chunk in chunks:
-        # BytesIO shares the chunk and finds line ends with memchr, several times faster than bytes.split.
-        stream, done = BytesIO(chunk), 0
-        while lines := stream.readlines(BATCH_BYTES):
-            size, done = size + stream.tell() - done, stream.tell()
-            rest = [] if lines[-1].endswith(b"\n") else [lines.pop()]
-            if lines and unfinished:
-                lines[0] = b"".join([*unfinished, lines[0]])
+    size = held = 0
+    ends = (b"\n", b"\r") if cr_ends_lines else b"\n"
+    for piece in _keeping_crlf_whole(_pieces(chunks)) if cr_ends_lines else _pieces(chunks):
+        # BytesIO finds line ends with memchr, several times faster than bytes.split.
+        lines = piece.splitlines(keepends=True) if cr_ends_lines and b"\r" in piece else BytesIO(piece).readlines()
+        rest = b"" if piece.endswith(ends) else lines.pop()
+        if lines and held:
+            if held > MAX_ROW_BYTES:
+                del lines[0]  # the end of a line that was given as oversized
+            else:
+                lines[0] = OVERSIZED if held + len(lines[0]) > MAX_ROW_BYTES else b"".join([*unfinished, lines[0]])
+            unfinished, held = [], 0
+        batch += lines
+        if rest and held <= MAX_ROW_BYTES:
+            unfinished.append(rest)
+            if (held := held + len(rest)) > MAX_ROW_BYTES:
                 unfinished = []
-            unfinished += rest
-            batch += lines
-            if batch and size >= BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
+                batch.append(OVERSIZED)
+        if (size := size + len(piece)) >= BATCH_BYTES and batch:
+            yield batch
+            batch, size = [], 0
     if unfinished:
         batch.append(b"".join(unfinished))
     if batch:
         yield batch
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), BATCH_BYTES):
+            yield chunk[start : start + BATCH_BYTES]
+
+
+def _keeping_crlf_whole(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    carried = b""
+    for piece in pieces:
+        piece, carried = (carried + piece[:-1], b"\r") if piece.endswith(b"\r") else (carried + piece, b"")
+        if piece:
+            yield piece
+    if carried:
+        yield carried

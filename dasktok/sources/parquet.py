@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dasktok.errors import InputError
 from dasktok.sources import columnar
 from dasktok.sources.content import Content
 from dasktok.sources.partitions import Span
@@ -23,6 +22,11 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
             yield from columnar.batches(_record_batches(file, span, reading), span, reading)
 
 
+def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
+    with _open(content) as file:
+        return sum(_stored_bytes(group) for _, group in _owned_groups(file.metadata, span))
+
+
 def column_names(content: Content) -> list[str]:
     with _open(content) as file:
         return columnar.column_names(file.schema_arrow)
@@ -30,28 +34,31 @@ def column_names(content: Content) -> list[str]:
 
 @contextmanager
 def _open(content: Content) -> Iterator[pq.ParquetFile]:
-    if not content.is_plain:
-        raise InputError(f"{content.file.name} is a Parquet file inside a compressed file. Decompress it first.")
-    with content.open() as stored, columnar.reporting_damage(content, "Parquet"):
+    with columnar.reporting_damage(content, "Parquet"), content.open() as stored:
         # Without both of the first two options, a whole row group is held in memory.
         yield pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
 def _record_batches(file: pq.ParquetFile, span: Span, reading: Reading) -> Iterator[tuple[pa.RecordBatch, int]]:
+    columns = None if reading.transform else list(reading.needed)
     for index, group in _owned_groups(file.metadata, span):
         chunks = [group.column(place) for place in range(group.num_columns)]
-        stored_bytes = sum(chunk.total_compressed_size for chunk in chunks)
-        wanted = tuple(f"{column}." for column in reading.columns)
+        stored_bytes = _stored_bytes(group)
+        wanted = tuple(f"{column}." for column in reading.needed) if columns else ""
         text_bytes = sum(
             chunk.total_uncompressed_size for chunk in chunks if f"{chunk.path_in_schema}.".startswith(wanted)
         )
         batch_rows = min(_MAX_BATCH_ROWS, group.num_rows * BATCH_BYTES // max(text_bytes, 1) + 1)
         rows = 0
-        for table in file.iter_batches(batch_rows, [index], list(reading.columns), use_threads=False):
+        for table in file.iter_batches(batch_rows, [index], columns, use_threads=False):
             rows += len(table)
             yield table, stored_bytes * len(table) // group.num_rows
         if rows != group.num_rows:
             raise pa.ArrowInvalid(f"row group {index} has {rows} of its {group.num_rows} rows")
+
+
+def _stored_bytes(group: pq.RowGroupMetaData) -> int:
+    return sum(group.column(place).total_compressed_size for place in range(group.num_columns))
 
 
 def _owned_groups(metadata: pq.FileMetaData, span: Span) -> Iterator[tuple[int, pq.RowGroupMetaData]]:

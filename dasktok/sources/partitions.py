@@ -23,6 +23,15 @@ class Span:
     def size(self) -> int:
         return self.stop - self.start
 
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.file.size
+
+    @property
+    def all_or_nothing(self) -> int:
+        """The bytes that it owns of a file that can only be read from its start."""
+        return 0 if self.start else self.file.size
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -51,6 +60,6 @@ def partition(source: Source, size: int) -> list[Partition]:
 
 
 def _cut(file_index: int, file: InputFile, size: int) -> Iterator[Span]:
-    count = 1 if file.size <= size or named_as_compressed(file.url) else -(-file.size // size)
+    count = 1 if file.size <= size or named_as_compressed(file.name) else -(-file.size // size)
     for start, stop in pairwise(file.size * cut // count for cut in range(count + 1)):
         yield Span(file_index, file, start, stop)

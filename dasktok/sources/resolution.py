@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 def resolve(job: Job) -> Source:
     """The files of all the inputs, in the order given."""
     output_prefix = absolute(job.output_prefix) if job.output_prefix else None
-    parts = [_resolve_one(given, job.dataset_config, job.split, output_prefix) for given in job.input]
+    choice = listing.Choice(job.include, job.exclude, any_ending=bool(job.input_format))
+    parts = [_resolve_one(given, job.dataset_config, job.split, output_prefix, choice) for given in job.input]
     if (job.split or job.dataset_config) and not any(part.dataset for part in parts):
         flag = "--split" if job.split else "--dataset-config"
         raise UsageError(f"{flag} applies to a Hugging Face dataset, but --input names plain files. Drop {flag}.")
@@ -27,7 +28,9 @@ def resolve(job: Job) -> Source:
     )
 
 
-def _resolve_one(given: str, config: str | None, split: str | None, output_prefix: str | None) -> Source:
+def _resolve_one(
+    given: str, config: str | None, split: str | None, output_prefix: str | None, choice: listing.Choice
+) -> Source:
     url = absolute(given)
     store = store_for(url)
     # What exists comes first, so that brackets in a real name are never taken for a pattern.
@@ -36,9 +39,9 @@ def _resolve_one(given: str, config: str | None, split: str | None, output_prefi
             return Source((InputFile.of(entry),))
         entries = store.list(url)
         dataset = huggingface.of_folder(url, entries, config, split, output_prefix)
-        return dataset or listing.of_folder(url, entries, output_prefix)
+        return dataset or listing.of_folder(url, entries, output_prefix, choice)
     if listing.WILDCARD.search(given):
-        return listing.of_glob(url, output_prefix)
+        return listing.of_glob(url, output_prefix, choice)
     if huggingface.could_be_name(given):
         return huggingface.of_name(given, config, split)
     raise InputError(

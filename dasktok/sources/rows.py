@@ -110,6 +110,11 @@ class Unreadable(Exception):
     """Why a row is bad, said by code that does not know which row it is."""
 
 
+def not_text(what: str, reading: Reading) -> Unreadable:
+    encoding = (reading.encoding or "utf-8").upper()
+    return Unreadable(f"{what} is not valid {encoding} (if the file is in another encoding, name it with --encoding)")
+
+
 class SpeltNumber(float):
     """A number of a JSON row that remembers how it was written, as an id must."""
 

@@ -13,30 +13,40 @@ class Result:
     places: list = field(default_factory=list)  # (row, line) within the file
     lines_read: int = 0
     repaired: int = 0
+    filtered: int = 0
+    ids: list = field(default_factory=list)
+    skipped: list = field(default_factory=list)  # (row, line, reason)
 
 
-def resolve(*inputs, split=None, dataset_config=None, output_prefix="/nowhere/out"):
+def resolve(*inputs, split=None, dataset_config=None, output_prefix="/nowhere/out", **more):
     options = {"split": split, "dataset_config": dataset_config, "output_prefix": str(output_prefix)}
+    options |= {"include": (), "exclude": (), "input_format": None, **more}
     return sources.resolve(SimpleNamespace(input=tuple(map(str, inputs)), **options))
 
 
-def read_all(source, columns=("text",), size=1 << 30):
+def read_all(source, columns=("text",), size=1 << 30, **options):
+    reading = sources.Reading(columns, **options)
     result = Result([[] for _ in columns])
     for span in (span for part in sources.partition(source, size) for span in part.spans):
         if span.start == 0:
             rows_before = lines_before = 0
         try:
-            batches = list(sources.read(span, sources.Reading(columns)))
+            batches = list(sources.read(span, reading))
         except sources.BadRow as bad:
             raise bad.located(rows_before, lines_before) from None
-        assert sum(batch.stored_bytes for batch in batches) == span.size
+        assert sum(batch.stored_bytes for batch in batches) == sources.owned_bytes(span, reading)
         for batch in batches:
             for column, cells in zip(result.cells, batch.cells, strict=True):
-                assert len(cells) == len(batch.rows) == batch.rows_read
+                assert len(cells) == len(batch.rows) == batch.rows_read - len(batch.skipped) - batch.filtered
                 column += cells
             result.places += zip(
                 (batch.rows + rows_before).tolist(), (batch.lines + lines_before).tolist(), strict=True
             )
+            result.skipped += [
+                (each.row + rows_before, each.line + lines_before, each.reason) for each in batch.skipped
+            ]
+            result.ids += batch.ids or []
+            result.filtered += batch.filtered
             result.repaired += batch.repaired
             result.lines_read += batch.lines_read
         rows_before += sum(batch.rows_read for batch in batches)

@@ -9,14 +9,14 @@ from tests.sources.reading import read_all, resolve, texts, write
 WORDS = ["é東🙂", None, "", "last"]
 
 
-@pytest.fixture(params=["parquet", "arrow"])
+@pytest.fixture(params=["parquet", "arrow", "feather"])
 def save(request, tmp_path):
     def save(columns, group=3):
         table, path = pa.table(columns), tmp_path / f"a.{request.param}"
         if request.param == "parquet":
             pq.write_table(table, path, row_group_size=group)
         else:
-            with pa.ipc.new_stream(path, table.schema) as writer:
+            with (pa.ipc.new_stream if request.param == "arrow" else pa.ipc.new_file)(path, table.schema) as writer:
                 writer.write_table(table, max_chunksize=group)
         return path
 
@@ -44,6 +44,24 @@ def test_any_cut_gives_each_row_once_and_in_order(save, size):
 )
 def test_every_type_of_text_column_is_read(save, array):
     assert texts(save({"text": array})) == array.to_pylist()
+
+
+def test_binary_columns_are_read_as_utf8_and_bad_rows_can_be_skipped(save):
+    path = save({"text": ["é".encode(), b"\xff", None, b"z"], "id": [7, 8, None, 10]})
+    result = read_all(resolve(path), size=90, id_column="id", on_bad_row="skip")
+    assert (result.cells, result.ids) == ([["é", None, "z"]], ["7", "", "10"])
+    assert result.skipped == [(1, 1, "'text' is not valid UTF-8")]
+
+
+def test_spans_share_a_file_with_a_dictionary(save):
+    rows = [f"{number % 7} " * 50 for number in range(300)]
+    source = resolve(save({"text": pa.array(rows).dictionary_encode(), "pad": [str(n) * 99 for n in range(300)]}, 30))
+    size = source.files[0].size // 4
+    assert read_all(source, size=size).cells == [rows]
+    shares = [
+        sources.owned_bytes(part.spans[0], sources.Reading(("text",))) for part in sources.partition(source, size)
+    ]
+    assert 0 < max(shares) < 2 * size
 
 
 def test_a_null_parent_hides_its_child(save):

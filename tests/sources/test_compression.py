@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import zlib
 
 import pytest
@@ -13,11 +15,16 @@ TEXTS = [f"東京 {number}" for number in range(12)]
 DATA = jsonl(*TEXTS)
 
 
-@pytest.fixture(params=["isal", "zlib", "zstd"])
+@pytest.fixture(params=["isal", "zlib", "zstd", "bzip2", "xz"])
 def compress(request, monkeypatch):
     if request.param == "zlib":
         monkeypatch.setattr(compression, "fastest_zlib", zlib)
-    return zstandard.ZstdCompressor(write_checksum=True).compress if request.param == "zstd" else gzip.compress
+    others = {
+        "zstd": zstandard.ZstdCompressor(write_checksum=True).compress,
+        "bzip2": lambda data: bz2.compress(data, 1),
+        "xz": lambda data: lzma.compress(data, preset=0),
+    }
+    return others.get(request.param, gzip.compress)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl.gz", "misnamed.jsonl"])
@@ -56,6 +63,15 @@ def test_zstd_may_begin_with_a_skippable_frame_and_have_a_long_window(tmp_path):
     stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     stored = b"\x53\x2a\x4d\x18\x02\0\0\0hi" + stream.compress(DATA) + stream.flush()
     assert texts(write(tmp_path / "a.zst", stored)) == TEXTS
+
+
+def test_a_zstd_window_too_big_for_the_worker_is_refused_with_its_need(tmp_path, monkeypatch):
+    monkeypatch.setattr(compression, "worker_memory_limit", lambda: 300_000_000)
+    stream = zstandard.ZstdCompressor(
+        compression_params=zstandard.ZstdCompressionParameters(window_log=28)
+    ).compressobj()
+    with pytest.raises(InputError, match=r"a worker needs 53\d.* MB"):
+        texts(write(tmp_path / "a.zst", stream.compress(DATA) + stream.flush()))
 
 
 def test_batches_stay_small_however_well_a_file_compresses(tmp_path, compress):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dasktok import sources
 from dasktok.errors import InputError
 from dasktok.sources import content, json_rows, lines
+from dasktok.sources.rows import lookup
 from dasktok.stores import Store
 from tests.sources.reading import jsonl, read_all, resolve, texts, write
 
@@ -86,9 +87,8 @@ def test_the_careful_decoder_agrees_with_all_that_the_fast_one_accepts(line, col
         fast = json_rows.fast_decoder(columns)(line)
     except json_rows.FAST_DECODER_ERRORS:
         return
-    careful, repaired = json_rows.decode_carefully(line, columns)
-    assert not repaired
-    assert [json_rows.lookup(careful, name) for name in columns] == [json_rows.lookup(fast, name) for name in columns]
+    careful = json_rows.decode_carefully(line, sources.Reading(columns))
+    assert [lookup(careful, name) for name in columns] == [lookup(fast, name) for name in columns]
 
 
 @pytest.mark.parametrize(

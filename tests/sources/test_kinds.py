@@ -1,6 +1,3 @@
-import bz2
-import gzip
-import lzma
 import subprocess
 import sys
 
@@ -22,11 +19,11 @@ def check(path):
     ("name", "data", "message"),
     [
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
-        ("a.jsonl", b' \n[{"text": "a"}]', "a JSON array"),
-        ("a.json.gz", gzip.compress(b'[{"text": "a"}]'), "a JSON array"),
-        ("a.jsonl", bz2.compress(jsonl("a")), "bzip2"),
-        ("a.jsonl", lzma.compress(jsonl("a")), "xz"),
-        ("a.csv", b"id,text\n1,a\n", "not JSON Lines, Parquet or an Arrow stream"),
+        ("a.csv", b"PK\x03\x04", "an archive"),
+        ("a.py", b"import os\n", "--input-format"),
+        ("a.txt", "No mark here.".encode("utf-16-le"), "--encoding utf-16-le"),
+        ("a.csv", b"id,text\n1,caf\xe9\n", "line 2: .*--encoding"),
+        ("a.json", b'[{"text": "a"},\n{"text": "b', "line 2: .*cut short"),
         ("a.jsonl", b"a stray heading\n" + jsonl("a"), "line 1: "),
         ("a.jsonl", OTHER_COLUMNS, r"'Text', 'meta.url'. Did you mean --columns Text\?"),
     ],

@@ -10,11 +10,21 @@ def fill(folder, *names):
 
 
 def test_a_folder_is_read_in_sorted_order_and_reports_what_it_leaves_out(tmp_path):
-    fill(tmp_path, "b.jsonl", "a/z.jsonl", "a-1.json", "_x.jsonl", "README.md", "b.jsonl.crc", "c.csv")
+    fill(tmp_path, "b.jsonl", "a/z.jsonl", "a-1.json", "_x.jsonl", "README.md", "b.jsonl.crc", "c.png")
     fill(tmp_path, "_SUCCESS", ".hidden.jsonl", ".git/d.jsonl")
     write(tmp_path / "empty.jsonl", b"")
     assert texts(tmp_path) == ["_x.jsonl", "a-1.json", "a/z.jsonl", "b.jsonl"]
-    assert resolve(tmp_path).left_out == tuple(str(tmp_path / name) for name in ("README.md", "b.jsonl.crc", "c.csv"))
+    left_out = (".git", ".hidden.jsonl", "README.md", "b.jsonl.crc", "c.png")
+    assert resolve(tmp_path).left_out == tuple(str(tmp_path / name) for name in left_out)
+
+
+def test_a_tree_of_source_code_is_taken_in_by_patterns(tmp_path):
+    names = ["README.md", "pkg/__init__.py", "pkg/vendor/x.py", "setup.py", "package.json", ".venv/y.py"]
+    fill(tmp_path, *names)
+    source = resolve(tmp_path, include=("*.py", "README.md"), exclude=("vendor",), input_format="text")
+    expected = [jsonl(name).decode().rstrip() for name in ("README.md", "pkg/__init__.py", "setup.py")]
+    assert read_all(source, input_format="text").cells == [expected]
+    assert len(source.left_out) == 3
 
 
 def test_inputs_keep_the_order_given(tmp_path):
@@ -54,10 +64,10 @@ def test_the_jobs_own_output_does_not_change_its_input(tmp_path, pattern):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("absent.jsonl", "does not exist"), ("*.jsonl", "matches no file"), ("", r"a\.csv")]
+    ("name", "message"), [("absent.jsonl", "does not exist"), ("*.jsonl", "matches no file"), ("", r"a\.png")]
 )
 def test_an_input_with_no_data_is_an_error(tmp_path, name, message):
-    fill(tmp_path, "a.csv")
+    fill(tmp_path, "a.png")
     with pytest.raises(InputError, match=message):
         resolve(tmp_path / name)
 
