@@ -26,7 +26,7 @@ def reporting_damage(content: Content, kind: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):  # the disk failed, not the format
             raise
         raise InputError(

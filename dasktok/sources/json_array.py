@@ -75,7 +75,8 @@ class _Scanner:
             if end == _CLOSE:
                 self._at += 1
             while end != _CLOSE:
-                self._peek()
+                if self._peek() in (_COMMA, _CLOSE):
+                    raise _Broken("the JSON array has a comma with no item after it")
                 item, end = self._item()
                 yield item, self.line
                 self.line += item.count(b"\n")

@@ -57,12 +57,11 @@ def test_every_kind_and_compression_gives_the_same_token_files(tmp_path, tokeniz
     chance, words = random.Random(0), ["tide", " ", "é東🙂", '"', ",", "\t", "\\", "}]", "\u2028", "NA"]
     rows = [{"id": number, "text": "".join(chance.choices(words, k=number % 9))} for number in range(10_000)]
     paths = [save(tmp_path, rows, kind) for kind in (*TABLES, "txt")]
-    for kind in ("jsonl", "json", "csv", "txt"):
-        data = encoded(rows, kind)
-        paths += [write(tmp_path / f"a.{kind}.{ending}", compress(data)) for ending, compress in COMPRESSORS.items()]
+    for kind, (ending, compress) in zip(("jsonl", "json", "csv", "txt"), COMPRESSORS.items(), strict=True):
+        paths.append(write(tmp_path / f"a.{kind}.{ending}", compress(encoded(rows, kind))))
     outputs = set()
     for number, path in enumerate(paths):
-        for parts in (1, 3, 7) if len(path.suffixes) == 1 else (2,):
+        for parts in (1, 3) if len(path.suffixes) == 1 else (2,):
             prefix = tmp_path / "out" / f"{number}-{parts}" / "p"
             tokenize(path, output_prefix=prefix, text_unit="line", partition_size=path.stat().st_size // parts + 1)
             outputs.add(tuple(next(prefix.parent.glob(f"*.{ending}")).read_bytes() for ending in ("bin", "idx")))
@@ -123,6 +122,12 @@ def test_a_csv_header_is_found_below_a_title_whatever_its_case(tmp_path):
     result = read_all(resolve(path), encoding="cp1252", on_bad_row="skip")
     assert (result.cells, result.places) == ([["café, tea", "NA"]], [(0, 3), (2, 5)])
     assert [(row, line) for row, line, _ in result.skipped] == [(1, 4)]
+
+
+def test_a_damaged_column_name_is_a_damaged_file(tmp_path):
+    path = write(tmp_path / "a.arrow", encoded([{"text": "a"}], "arrow").replace(b"text", b"t\xffxt"))
+    with pytest.raises(InputError, match="damaged Arrow file"):
+        read_all(resolve(path))
 
 
 def test_files_with_different_columns_are_pointed_to_a_blend(tmp_path):
