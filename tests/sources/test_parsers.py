@@ -56,6 +56,7 @@ def json_items(chance, folder):
     try:
         expected = [row.get("text") for row in json.loads(text)]
         assert all(isinstance(cell, str | None) or cell == [] for cell in expected)
+        expected = [cell and re.sub("[\ud800-\udfff]", "\ufffd", cell) for cell in expected]
     except (ValueError, AttributeError, AssertionError):
         expected = None
     try:
