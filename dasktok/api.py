@@ -10,6 +10,7 @@ from dasktok.settings import make_job
 
 if TYPE_CHECKING:
     from dasktok.job import Job
+    from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
     from dasktok.reading.verify import Verdict
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:
     """Tokenize `input` into a trainer's files, and return the finished dataset.
 
+    `input` is a path, a glob, a URL or a dataset's name, a list of those, a `datasets.Dataset` or a dask bag.
     Every flag of the command line is a keyword here, with underscores for dashes. What is not given comes from
     `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster.
 
@@ -25,11 +27,29 @@ def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Datase
                                 output_prefix="out/web", append_eod=True)
     """
     with console_logging():
-        report = run(make_job({"input": input, **options}), client)
+        job, python_input = _job(input, options)
+        report = run(job, client, python_input)
     return Dataset(locate(report.output_prefix).of_column(None), report)
 
 
-def run(job: "Job", client: Any = None) -> "Report":
+def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast":
+    """What `tokenize` would do with the same arguments, estimated from a small sample. Starts and writes nothing."""
+    from dasktok.pipeline.forecast import forecast
+
+    with console_logging():
+        job, python_input = _job(input, options)
+        return forecast(job, client, python_input)
+
+
+def _job(input: Any, options: dict[str, Any]) -> tuple["Job", Any]:
+    from dasktok.sources import is_python_input
+
+    if is_python_input(input):
+        return make_job({"input": f"<{type(input).__name__}>", **options}), input
+    return make_job({"input": input, **options}), None
+
+
+def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":
     # Reading a dataset should not wait for Dask to be imported.
     from dasktok.progress.terminal import showing
     from dasktok.progress.tracker import Tracker
@@ -38,7 +58,7 @@ def run(job: "Job", client: Any = None) -> "Report":
     with console_logging() as console, showing(tracker, console, job.log_interval):
         from dasktok.pipeline.run import run_job
 
-        return run_job(job, tracker, client)
+        return run_job(job, tracker, client, python_input)
 
 
 def open(dataset: str | os.PathLike[str], *, column: str | None = None) -> Dataset:
@@ -62,7 +82,7 @@ def status(output_prefix: str | os.PathLike[str]) -> "Status":
 def verify(dataset: str | os.PathLike[str], *, against_source: bool = False, tokenizer: str | None = None) -> "Verdict":
     """Check a dataset's structure, ids and checksums. The result is false, and lists `problems`, if any is wrong.
 
-    `against_source` also tokenizes a sample of the input again. `tokenizer` gives the vocabulary of another tool's files.
+    `against_source` also tokenizes a sample of the input again. `tokenizer` is for another tool's files.
     """
     from dasktok.engines import load_named
     from dasktok.reading.verify import verify_dataset

@@ -1,6 +1,7 @@
 """The Job: all that the user asked for. Flags, variables, file keys and keywords all derive from its fields."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from dasktok.options import (
     as_flag,
     count,
     number_or_share,
+    function,
     one_of,
     option,
     positive,
@@ -66,8 +68,11 @@ class Job:
     encoding: str | None = option(
         None, text_encoding, TOKENS, "input", "the encoding of files with no byte-order mark, such as cp1252 (UTF-8)",
         metavar="NAME")
+    transform: str | Callable[..., Any] | None = option(
+        None, function, TOKENS, "input", "a function from a row to its text, or to None to drop it",
+        metavar="MODULE:FUNCTION")
     on_bad_row: str = option(
-        "fail", one_of("fail", "skip"), TOKENS, "input", "fail (default), or skip the row and list it",
+        "fail", one_of("fail", "skip"), LAYOUT, "input", "fail (default), or skip the row and list it",
         metavar="ACTION")
     max_bad_rows: str | None = option(
         None, number_or_share, RUN, "input", "fail all the same past this many skipped rows, such as 10 or 0.1%",
@@ -139,12 +144,17 @@ class Job:
         if self.output_prefix.rpartition("/")[2] in ("", ".", ".."):
             example = f"{self.output_prefix.rstrip('/')}/corpus"
             raise UsageError(f"--output-prefix is the start of the files' names, not a folder: try {example}.")
+        if self.transform and len(self.columns) > 1:
+            raise UsageError("--transform gives one text for each row, so --columns can name only one output.")
         if len(set(self.columns)) < len(self.columns):
             raise UsageError(f"--columns names a column twice: {' '.join(self.columns)}.")
 
     def deciding(self, *what: Decides) -> dict[str, Any]:
         """The options that decide any of `what`, by name."""
-        return {name: getattr(self, name) for name, option in OPTIONS.items() if option.decides in what}
+        values = {name: getattr(self, name) for name, option in OPTIONS.items() if option.decides in what}
+        if callable(function := values.get("transform")):
+            values["transform"] = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '?')}"
+        return values
 
 
 OPTIONS = {field.name: Option(field.name, **field.metadata) for field in dataclasses.fields(Job)}

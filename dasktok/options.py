@@ -76,6 +76,10 @@ def texts(raw: Any) -> tuple[str, ...]:
     return tuple(map(text, values))
 
 
+def function(raw: Any) -> Any:
+    return raw if callable(raw) else text(raw)
+
+
 def switch(raw: Any) -> bool:
     word = str(raw).strip().lower()
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):

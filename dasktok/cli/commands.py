@@ -16,6 +16,15 @@ def tokenize(given: dict[str, Any]) -> int:
     return 0
 
 
+def plan(given: dict[str, Any]) -> int:
+    from dasktok.pipeline.forecast import forecast
+    from dasktok.settings import make_job
+
+    job = make_job(given)
+    _print(forecast(job), job.json)
+    return 0
+
+
 def status(given: dict[str, Any]) -> int:
     as_json = given.pop("json")
     _print(dasktok.status(**given), as_json)

@@ -12,6 +12,7 @@ from dasktok.options import as_flag, suggestion, switch, texts
 
 Handler = Callable[[dict[str, Any]], int]
 
+JOB_USAGE = "--input SRC... --tokenizer NAME --output-prefix P [options]"
 DATASET = "an output prefix, a manifest, or a token file made by any tool"
 PRECEDENCE = (
     "Each flag is also a DASKTOK_* variable and a key of dasktok.yaml, in that order of precedence. "
@@ -64,12 +65,8 @@ def _json_flag(parser: argparse.ArgumentParser) -> None:
 
 
 COMMANDS = {
-    "tokenize": Command(
-        "turn text into a trainer's token files",
-        "--input SRC... --tokenizer NAME --output-prefix P [options]",
-        _job_flags,
-        commands.tokenize,
-    ),
+    "tokenize": Command("turn text into a trainer's token files", JOB_USAGE, _job_flags, commands.tokenize),
+    "plan": Command("say what a job would do and cost; start and write nothing", JOB_USAGE, _job_flags, commands.plan),
     "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.status),
     "verify": Command(
         "check a dataset's structure, ids and checksums", "DATASET [--against-source]", _verify_flags, commands.verify

@@ -24,6 +24,10 @@ class Cluster:
     def describe(self) -> str:
         raise NotImplementedError
 
+    def job_script(self) -> str | None:
+        """What would be submitted, if this is a batch queue."""
+        return None
+
     def warm_up(self) -> None:
         """Begin whatever costs nobody else anything, so that it overlaps the driver's own start."""
 

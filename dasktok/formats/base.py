@@ -34,6 +34,7 @@ class Documents:
     sequences: NDArray[np.int32]
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]
+    row_ids: list[str] | None = None
 
 
 class Index(Protocol):

@@ -9,6 +9,7 @@ from dasktok.stores import Missing, store_for
 
 ENDING = ".manifest.json"
 TOKENIZER_ENDING = ".tokenizer.json.gz"
+SKIPPED_ENDING = ".skipped.jsonl"
 FORMAT_VERSION = 1
 
 
@@ -28,6 +29,9 @@ class Column:
     name: str
     rows_with_text: int
     rows_empty: int
+    rows_filtered: int
+    rows_skipped: int
+    text_bytes: int
     documents: int
     sequences: int
     tokens: int
@@ -61,7 +65,8 @@ class Manifest:
     format: str
     dtype: str
     rows_read: int
-    rows_skipped: int = 0
+    rows_skipped: int
+    rows_filtered: int
     rows_repaired: int
     documents: int  # this and `tokens` are sums over the columns
     tokens: int
@@ -72,6 +77,8 @@ class Manifest:
     outputs: tuple[Output, ...]
     files: tuple[File, ...]  # in the order of publishing: data before indexes
     dataset: dict[str, Any] | None = None
+    files_left_out: int = 0
+    left_out: tuple[str, ...] = ()  # the first of them
     inputs: tuple[Input, ...]
 
     def to_json(self) -> bytes:

@@ -5,7 +5,8 @@ costs two small reads. Little-endian:
 
     magic
     uint64 x (blocks + 1)   where each block starts in this file, then the file's size
-    blocks                  zlib of a MessagePack map; `rows` and `lines` are int64 differences from the entry before
+    blocks                  zlib of a MessagePack map; `rows` and `lines` are int64 differences from the entry before,
+                            and `ids`, with --id-column, is a list of strings
 """
 
 import itertools
@@ -27,9 +28,10 @@ MAGIC = b"DTKSRC\0\1"
 BLOCK = 8192
 
 
-class _Packed(msgspec.Struct):
+class _Packed(msgspec.Struct, omit_defaults=True):
     rows: bytes
     lines: bytes
+    ids: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Origins:
 
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]
+    row_ids: list[str] | None
 
 
 def pack_blocks(documents: Documents) -> list[bytes]:
@@ -46,10 +49,11 @@ def pack_blocks(documents: Documents) -> list[bytes]:
     def steps(values: NDArray[np.int64], start: int) -> bytes:
         return np.diff(values[start : start + BLOCK], prepend=0).astype("<i8").tobytes()
 
-    return [
-        zlib.compress(msgspec.msgpack.encode(_Packed(steps(documents.rows, start), steps(documents.lines, start))))
-        for start in range(0, len(documents.rows), BLOCK)
-    ]
+    def block(start: int) -> _Packed:
+        ids = documents.row_ids and documents.row_ids[start : start + BLOCK]
+        return _Packed(steps(documents.rows, start), steps(documents.lines, start), ids)
+
+    return [zlib.compress(msgspec.msgpack.encode(block(start))) for start in range(0, len(documents.rows), BLOCK)]
 
 
 def origins_file(block_sizes: Sequence[int], blocks: Content) -> Content:
@@ -65,4 +69,4 @@ def read_blocks(view: View, url: str, start: int, stop: int) -> Iterator[Origins
             packed = msgspec.msgpack.decode(zlib.decompress(data[low - bounds[0] : high - bounds[0]]), type=_Packed)
         except (zlib.error, msgspec.DecodeError):
             raise DatasetError(f"{url} is damaged near document {number * BLOCK:,}.") from None
-        yield Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum())
+        yield Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum(), packed.ids)

@@ -14,6 +14,7 @@ from dasktok.job import Job
 from dasktok.options import Decides
 from dasktok.pipeline.layout import TokenFile
 from dasktok.pipeline.plan import Plan
+from dasktok.pipeline.prepare import Prepared
 from dasktok.pipeline.shards import Counts, Record
 from dasktok.sources import Reading, Source, missing_column
 from dasktok.stores import Piece, combined_crc, crc32, redacted
@@ -22,6 +23,7 @@ from dasktok.units import counted
 # These keep the manifest small, whatever the number of shards.
 MOST_MARKS = 64
 MOST_RUNS = 256
+MOST_LEFT_OUT = 1000
 
 
 def counts_by_file(job: Job, source: Source, records: Iterable[Record]) -> list[Counts]:
@@ -32,53 +34,52 @@ def counts_by_file(job: Job, source: Source, records: Iterable[Record]) -> list[
     return totals
 
 
-def check_counts(job: Job, source: Source, totals: Sequence[Counts]) -> None:
-    for number, column in enumerate(job.columns):
-        for counts in totals:
-            if counts.rows and not counts.has_column[number]:
-                raise missing_column(source.files[counts.file], column, Reading.of(job))
-        if not any(counts.tokens[number] for counts in totals):
-            rows = sum(counts.rows for counts in totals)
-            cause = f"it is empty in the {counted(rows, 'row')} read" if rows else "the input has no rows"
+def check_counts(prepared: Prepared, records: Iterable[Record]) -> None:
+    totals = counts_by_file(prepared.job, prepared.source, records)
+    whole = sum(totals, Counts.none(-1, len(prepared.job.columns)))
+    for number, column in enumerate(prepared.job.columns):
+        for file, counts in zip(prepared.source.files, totals, strict=True):
+            if counts.documents and not counts.present[number]:
+                if file.is_held:
+                    raise InputError(f"No row of {file.name} has the key {column!r}. Check --columns.")
+                raise missing_column(file, column, prepared.reading)
+        if not whole.tokens[number]:
+            fates = f"{whole.empty[number]:,} empty, {whole.filtered:,} filtered and {whole.skipped:,} skipped"
+            cause = f"{counted(whole.rows, 'row')} read, {fates}" if whole.rows else "the input has no rows"
             raise InputError(f"The column {column!r} gave no tokens: {cause}. Check --input and --columns.")
 
 
 def make_manifest(
-    job: Job,
-    source: Source,
-    recipe: Recipe,
-    *,
-    fingerprint: str,
-    plan: Plan,
-    dtype: str,
-    records: Sequence[Record],
-    files: Sequence[TokenFile],
-    contents: Mapping[str, Content],
+    prepared: Prepared, plan: Plan, records: Sequence[Record], files: Sequence[TokenFile], contents: Mapping[str, Content]
 ) -> Manifest:
+    job, source = prepared.job, prepared.source
     totals, marks = counts_by_file(job, source, records), _marks(plan, records)
-    rows = sum(counts.rows for counts in totals)
-    columns = []
+    whole, columns = sum(totals, Counts(-1)), []
     for number, name in enumerate(job.columns):
-        extent = sum((file.extent for file in files if file.column == number), Extent())
-        empty = sum(counts.empty[number] for counts in totals)
-        columns.append(Column(name, rows - empty, empty, *dataclasses.astuple(extent)))
+        extent, empty = sum((file.extent for file in files if file.column == number), Extent()), whole.empty[number]
+        rows = whole.documents - empty, empty, whole.filtered, whole.skipped
+        columns.append(Column(name, *rows, whole.text_bytes[number], *dataclasses.astuple(extent)))
     return Manifest(
         dasktok_version=dasktok.__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        fingerprint=fingerprint,
+        fingerprint=prepared.fingerprint,
         format=job.format,
-        dtype=dtype,
-        rows_read=rows,
-        rows_repaired=sum(counts.repaired for counts in totals),
+        dtype=prepared.dtype.name,
+        rows_read=whole.rows,
+        rows_skipped=whole.skipped,
+        rows_filtered=whole.filtered,
+        rows_repaired=whole.repaired,
         documents=sum(column.documents for column in columns),
         tokens=sum(column.tokens for column in columns),
         engine=", ".join(sorted({record.engine for record in records})),
         options=job.deciding(Decides.TOKENS, Decides.LAYOUT) | {"input": [redacted(each) for each in job.input]},
-        recipe=dataclasses.asdict(recipe),
+        recipe=dataclasses.asdict(prepared.tokenizer.recipe),
         columns=tuple(columns),
         outputs=tuple(Output(file.stem, job.columns[file.column], *dataclasses.astuple(file.extent)) for file in files),
         files=tuple(_files(contents)),
         dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
+        left_out=tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),
+        files_left_out=len(source.left_out),
         inputs=tuple(
             Input(
                 file.name, file.size, file.version, counts.rows, counts.lines, counts.tokens, tuple(marks[counts.file])
@@ -91,9 +92,9 @@ def make_manifest(
 def _marks(plan: Plan, records: Sequence[Record]) -> dict[int, list[tuple[int, int]]]:
     marks: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
     rows: collections.Counter[int] = collections.Counter()
-    for spans, record in zip(plan.cuts, records, strict=True):
+    for number, (spans, record) in enumerate(zip(plan.cuts, records, strict=False)):
         file, start, _ = spans[0]
-        if start and record.counts[0].rows and record.partition % -(-len(records) // MOST_MARKS) == 0:
+        if start and record.total.rows and number % -(-len(records) // MOST_MARKS) == 0:
             marks[file].append((start, rows[file]))
         rows.update({counts.file: counts.rows for counts in record.counts})
     return marks

@@ -2,10 +2,11 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from dask.delayed import Delayed, delayed
+from dask.optimization import cull
 from dask.task_spec import Task
 from distributed import KilledWorker, as_completed, get_worker
 
@@ -44,9 +45,9 @@ def fused(last: Delayed, key: tuple[str, int]) -> Task:
     """A delayed and the chain below it as one task, so that what they pass along never leaves the worker."""
     graph, chain, pending = last.dask, [], [last.key]
     while pending:
-        name = pending.pop()
-        chain.append(_as_task(name, graph[name]))
-        pending.extend(chain[-1].dependencies)
+        if (name := pending.pop()) in graph:
+            chain.append(_as_task(name, graph[name]))
+            pending.extend(chain[-1].dependencies)
     return Task.fuse(*chain, key=key)
 
 
@@ -59,19 +60,31 @@ def _value(value: Any) -> Any:
 
 
 def run_stage(
-    cluster: Cluster, name: str, items: Sequence[Item], build: Callable[[Sequence[Item]], Sequence[Delayed]]
+    cluster: Cluster,
+    name: str,
+    items: Sequence[Item],
+    build: Callable[[Sequence[Item]], Sequence[Delayed]],
+    heavy: bool = False,
+    beneath: Mapping[Any, Any] | None = None,
 ) -> Iterator[tuple[int, Any]]:
-    """Each item's position and result, as they finish. `name` is what the dashboard's bar shows."""
+    """Each item's position and result, as they finish. `items` may grow meanwhile.
+
+    `name` is what the dashboard's bar shows. Tasks that are `heavy` carry data, so few are in flight at once.
+    `beneath` is a graph that the tasks depend on, which is left unfused.
+    """
+    width, in_flight = (1, 2 * cluster.size) if heavy else (WINDOW, max(WINDOW, 4 * cluster.size))
     client, group = cluster.client, f"{name}-{new_id()}"
     running = as_completed(loop=client.loop, with_results=True, raise_errors=False)
     futures: dict[int, Any] = {}
     submitted = 0
     try:
         while futures or submitted < len(items):
-            if submitted < len(items) and len(futures) < max(WINDOW, 4 * cluster.size):
-                keys = [(group, index) for index in range(submitted, min(submitted + WINDOW, len(items)))]
-                delayeds = build(items[submitted : submitted + WINDOW])
+            if submitted < len(items) and len(futures) < in_flight:
+                keys = [(group, index) for index in range(submitted, min(submitted + width, len(items)))]
+                delayeds = build(items[submitted : submitted + len(keys)])
                 graph = {key: fused(last, key) for key, last in zip(keys, delayeds, strict=True)}
+                if beneath:
+                    graph |= cull(beneath, [needed for task in graph.values() for needed in task.dependencies])[0]
                 window = client.get(graph, keys, sync=False, priority=_earlier_first)
                 futures.update((future.key[1], future) for future in window)
                 running.update(window)
@@ -88,8 +101,8 @@ def run_stage(
             future.release()
 
 
-def _earlier_first(key: tuple[str, int]) -> int:
-    return -key[1]
+def _earlier_first(key: Any) -> int:
+    return -key[1] if isinstance(key, tuple) and isinstance(key[1], int) else 0
 
 
 def _result(future: Any, outcome: Any) -> Any:

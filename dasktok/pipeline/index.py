@@ -55,6 +55,7 @@ def write_index_share(format_name: str, dtype: str, wanted: IndexRange, url: str
         np.concatenate([run.sequences for run in runs]),
         np.concatenate([run.rows for run in runs]),
         np.concatenate([run.lines for run in runs]),
+        [row_id for run in runs for row_id in run.row_ids or ()] or None,
     )
     blocks = origins.pack_blocks(documents)
     chunks = [*FORMATS[format_name].index_sections(documents, np.dtype(dtype)), b"".join(blocks)]
@@ -78,6 +79,7 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
         sequences[start:stop].copy(),
         table.rows[start:stop] + segment.rows_before,
         table.lines[start:stop] + segment.lines_before,
+        table.row_ids and table.row_ids[start:stop],
     )
 
 

@@ -9,19 +9,20 @@ import numpy as np
 from dasktok.clusters import Cluster
 from dasktok.formats import Content, Format
 from dasktok.formats.manifest import beside
+from dasktok.pipeline import skipped
+from dasktok.pipeline.context import Context
 from dasktok.pipeline.graph import run_groups
 from dasktok.pipeline.index import index_contents, index_ranges, write_index_share
 from dasktok.pipeline.layout import Segment, TokenFile
-from dasktok.pipeline.shards import Damaged, cut_piece
+from dasktok.pipeline.shards import Damaged, Record, cut_piece
 from dasktok.pipeline.workspace import Workspace, new_id
 from dasktok.progress.tracker import Tracker
 from dasktok.stores import Join, Part, Piece, Receipt, intact, store_for
 
 
-def file_contents(
-    cluster: Cluster, tracker: Tracker, workspace: Workspace, files: Sequence[TokenFile], format: Format, dtype: str
-) -> dict[str, Content]:
-    """The content of every output file, by its name."""
+def file_contents(run: Context, files: Sequence[TokenFile]) -> dict[str, Content]:
+    """The content of every token file and of its indexes, by name."""
+    cluster, tracker, workspace, format, dtype = run.cluster, run.tracker, run.workspace, run.format, run.dtype.name
     folder, numbers = workspace.merging(new_id()), itertools.count()
     calls = [
         [(format.name, dtype, wanted, f"{folder}/{next(numbers)}.index") for wanted in index_ranges(file)]
@@ -29,7 +30,7 @@ def file_contents(
     ]
     tracker.begin("index", sum(map(len, calls)))
     shares = run_groups(cluster, "index", write_index_share, calls, lambda *_: tracker.advance(1))
-    ids = _id_pieces(cluster, files, np.dtype(dtype).itemsize)
+    ids = _id_pieces(cluster, files, run.dtype.itemsize)
     contents: dict[str, Content] = {}
     for file, own in zip(files, shares, strict=True):
         contents[file.stem + format.data_ending] = [ids[segment] for segment in file.segments]
@@ -52,7 +53,14 @@ def _id_pieces(cluster: Cluster, files: Sequence[TokenFile], width: int) -> dict
     return pieces
 
 
-def merge(cluster: Cluster, tracker: Tracker, workspace: Workspace, contents: Mapping[str, Content]) -> list[Join]:
+def skipped_content(run: Context, shards_folder: str, records: Sequence[Record]) -> Content:
+    folder, lists = run.workspace.merging(new_id()), skipped.lists(run.source, shards_folder, records)
+    calls = [(*each, f"{folder}/{number}.skipped") for number, each in enumerate(lists)]
+    return run_groups(run.cluster, "list", skipped.write_list, [calls])[0]
+
+
+def merge(run: Context, contents: Mapping[str, Content]) -> list[Join]:
+    cluster, tracker, workspace = run.cluster, run.tracker, run.workspace
     store, folder = workspace.store, workspace.merging(new_id())
     scratch = [f"{folder}/{number}" for number in range(len(contents))]
     targets = [beside(workspace.prefix, name) for name in contents]

@@ -11,15 +11,18 @@ from dasktok.engines import Recipe
 from dasktok.errors import UsageError
 from dasktok.job import Job
 from dasktok.options import Decides
+from dasktok.pipeline.prepare import Prepared
 from dasktok.pipeline.workspace import FORMAT_VERSION, Workspace, new_id, sealed
-from dasktok.sources import Partition, Source, Span, partition
+from dasktok.sources import InputFile, Partition, Source, Span, partition
 from dasktok.units import readable_size
 
 log = logging.getLogger(__name__)
 
 MOST_PARTITIONS = 1_000_000
-# These options only say where something is. What is there stands for them in a fingerprint.
-_ADDRESSES = ("input", "tokenizer", "vocab_file", "merge_file")
+LARGEST_SPOOL = 32_000_000
+# Unsplit input past this takes one task too long to risk, even with work enough for all the others.
+LONGEST_ALONE = {"reference": 100_000_000}
+LONGEST_ALONE_WHEN_FAST = 2_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +31,8 @@ class Plan:
     id: str  # names the folder of shards, so that shards of two plans never meet
     fingerprint: str
     mismatch: str | None = None  # why this job may no longer use a fast engine
+    unpack_above: int
+    spool_size: int
     cuts: tuple[tuple[tuple[int, int, int], ...], ...]  # each partition's (file, start, stop)
 
     def partitions(self, source: Source) -> list[Partition]:
@@ -36,27 +41,20 @@ class Plan:
             for index, spans in enumerate(self.cuts)
         ]
 
+    def unpacked(self, source: Source) -> list[InputFile]:
+        """The files that are sure to be unpacked. Only a worker finds out about a huge row group."""
+        spans = (span for spans in self.cuts for span in spans)
+        return [source.files[file] for file, start, stop in spans if stop - start > self.unpack_above]
+
+    def most_tasks(self, source: Source) -> int:
+        return len(self.cuts) + sum(4 * file.size // self.spool_size for file in self.unpacked(source))
+
     def save(self, workspace: Workspace) -> None:
         workspace.store.write(workspace.plan(self.fingerprint), [sealed(self)])
 
     def after_mismatch(self, reason: str) -> "Plan":
         """The same cuts under a new id, which leaves every earlier shard behind."""
         return dataclasses.replace(self, id=new_id(), mismatch=reason)
-
-
-def fingerprint(job: Job, source: Source, recipe: Recipe, *what: Decides) -> str:
-    """A hash of the input, the tokenizer and the options that decide `what`.
-
-    Options at their default are left out, so that a release with a new option still knows its earlier work.
-    """
-    defaults = {field.name: field.default for field in dataclasses.fields(Job)}
-    options = {name: value for name, value in job.deciding(*what).items() if value != defaults[name]}
-    described = {
-        "options": {name: value for name, value in options.items() if name not in _ADDRESSES},
-        "recipe": dataclasses.replace(recipe, tokenizer=""),
-        "files": [(file.name, file.size, file.version) for file in source.files],
-    }
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(described, order="sorted"))
 
 
 def partition_size(job: Job, source: Source, workers: int) -> int:
@@ -73,10 +71,19 @@ def partition_size(job: Job, source: Source, workers: int) -> int:
     return job.partition_size
 
 
-def make_plan(job: Job, source: Source, recipe: Recipe, workers: int) -> Plan:
-    partitions = partition(source, partition_size(job, source, workers))
-    cuts = tuple(tuple((span.file_index, span.start, span.stop) for span in each.spans) for each in partitions)
-    return Plan(id=new_id(), fingerprint=fingerprint(job, source, recipe, Decides.TOKENS), cuts=cuts)
+def make_plan(prepared: Prepared, workers: int) -> Plan:
+    source = prepared.source
+    size = source.held.partition_size if source.held else None
+    size = size or partition_size(prepared.job, source, workers)
+    longest = LONGEST_ALONE.get(prepared.tokenizer.engine, LONGEST_ALONE_WHEN_FAST)
+    fair_share = 0 if prepared.job.partition_size else sum(file.size for file in source.files) // (2 * workers)
+    return Plan(
+        id=new_id(),
+        fingerprint=prepared.shards_fingerprint,
+        unpack_above=max(2 * size, min(fair_share, longest)),
+        spool_size=min(LARGEST_SPOOL, 4 * size),
+        cuts=tuple(tuple((s.file_index, s.start, s.stop) for s in each.spans) for each in partition(source, size)),
+    )
 
 
 def adopt_or_save(plan: Plan, workspace: Workspace) -> Plan:

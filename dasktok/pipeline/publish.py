@@ -48,7 +48,7 @@ def replaceable(workspace: Workspace, fingerprint: str, names: Sequence[str], ov
         *(file.name for file in reversed(manifest.files if manifest else ())),
     ]
     # A manifest that was copied from another prefix still names that prefix's files.
-    base = workspace.prefix.rpartition("/")[2]
+    base = workspace.base
     ours = dict.fromkeys(name for name in listed if name.startswith((f"{base}_", f"{base}.")))
     for name in reversed(names):
         if name not in ours and (entry := workspace.store.stat(beside(workspace.prefix, name))):

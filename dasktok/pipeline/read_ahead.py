@@ -1,37 +1,55 @@
 """Reading on a thread of its own, so that the store's latency passes while the engine works."""
 
-import queue
+import collections
+import contextlib
 import threading
-from collections.abc import Generator, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import TypeVar
 
 T = TypeVar("T")
-_END = object()
 
 
-def read_ahead(items: Generator[T, None, None], depth: int) -> Iterator[T]:
-    """The same items and the same error, in order, made at most `depth` items early."""
-    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(depth)
-    abandoned = threading.Event()
+def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T], int]) -> Iterator[T]:
+    """The same items and the same error, in order. No item is made while those in waiting or in use weigh `room`."""
+    ready: collections.deque[tuple[T, int]] = collections.deque()
+    changed = threading.Condition()
+    load, abandoned = 0, False
+    ending: list[BaseException | None] = []
 
     def produce() -> None:
+        nonlocal load
+        failure = None
         try:
-            for item in items:
-                ready.put((item, None))
-                if abandoned.is_set():
-                    items.close()
-                    return
-            ready.put((_END, None))
+            with contextlib.closing(items):
+                for item in items:
+                    with changed:
+                        ready.append((item, weight(item)))
+                        load += ready[-1][1]
+                        changed.notify_all()
+                        changed.wait_for(lambda: load < room or abandoned)
+                        if abandoned:
+                            break
         except BaseException as error:
-            ready.put((_END, error))
+            failure = error
+        with changed:
+            ending.append(failure)
+            changed.notify_all()
 
     threading.Thread(target=produce, name="dasktok-read-ahead", daemon=True).start()
     try:
-        while (taken := ready.get())[0] is not _END:
-            yield taken[0]
-        if taken[1]:
-            raise taken[1]
+        while True:
+            with changed:
+                changed.wait_for(lambda: ready or ending)
+            if not ready:
+                break
+            item, taken = ready.popleft()
+            yield item
+            with changed:
+                load -= taken
+                changed.notify_all()
+        if ending[0]:
+            raise ending[0]
     finally:
-        abandoned.set()
-        while not ready.empty():  # frees the thread if it waits for room
-            ready.get()
+        with changed:
+            abandoned = True
+            changed.notify_all()

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.formats import FORMATS, Extent
-from dasktok.formats.manifest import ENDING, Manifest, beside
-from dasktok.pipeline.shards import Record
+from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
+from dasktok.pipeline.prepare import NO_SEPARATOR
 from dasktok.progress.tracker import Tracker
 from dasktok.units import counted, readable_count, readable_size, readable_time
 
-NO_SEPARATOR = "Documents have no separator, so a trainer that packs them cannot tell where one ends. Add --append-eod."
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Report:
     already_finished: bool
     rows_read: int
     rows_skipped: int
+    rows_filtered: int
     rows_repaired: int
     documents: int
     tokens: int
@@ -49,6 +49,10 @@ class Report:
             empty = f" ({counted(column['rows_empty'], 'row')} empty)" if column["rows_empty"] else ""
             tokens = f"{readable_count(column['tokens'])} tokens"
             lines.append(f"  {column['name']}: {counted(column['documents'], 'document')}{empty}, {tokens}")
+        if self.rows_filtered:
+            lines.append(f"  {counted(self.rows_filtered, 'row')} filtered out by the transform")
+        if self.rows_skipped:
+            lines.append(f"  {counted(self.rows_skipped, 'bad row')} skipped: see {self.output_prefix}{SKIPPED_ENDING}")
         if self.rows_repaired:
             lines.append(f"  {counted(self.rows_repaired, 'row')} repaired: a lone surrogate became U+FFFD")
         if self.shards_reused:
@@ -62,9 +66,10 @@ class Report:
         return "\n".join([*lines, *(f"  {url}" for url in shown), *(f"Warning: {text}" for text in self.warnings)])
 
 
-def make_report(prefix: str, manifest: Manifest, records: Sequence[Record] | None, tracker: Tracker) -> Report:
-    """`records` is None if the output was finished before this run."""
-    shards = [(record.run_id == tracker.run_id, len(record.shards)) for record in records or ()]
+def make_report(prefix: str, manifest: Manifest, shard_counts: tuple[int, int] | None, tracker: Tracker) -> Report:
+    """`shard_counts` is (written, reused), or None if the output was finished before this run."""
+    written, reused = shard_counts or (0, 0)
+    held = all(each.source.startswith("<") for each in manifest.inputs)  # a Python object has no size as stored
     format = FORMATS[manifest.format]
     warnings = [
         f"{output.stem} {caution}"
@@ -73,19 +78,20 @@ def make_report(prefix: str, manifest: Manifest, records: Sequence[Record] | Non
     ]
     return Report(
         output_prefix=prefix,
-        already_finished=records is None,
+        already_finished=shard_counts is None,
         rows_read=manifest.rows_read,
         rows_skipped=manifest.rows_skipped,
+        rows_filtered=manifest.rows_filtered,
         rows_repaired=manifest.rows_repaired,
         documents=manifest.documents,
         tokens=manifest.tokens,
         columns=[dataclasses.asdict(column) for column in manifest.columns],
         dtype=manifest.dtype,
         engine=manifest.engine,
-        input_bytes=sum(each.size for each in manifest.inputs),
+        input_bytes=sum([c.text_bytes for c in manifest.columns] if held else [i.size for i in manifest.inputs]),
         output_bytes=sum(file.size for file in manifest.files),
-        shards_written=sum(count for ours, count in shards if ours),
-        shards_reused=sum(count for ours, count in shards if not ours),
+        shards_written=written,
+        shards_reused=reused,
         seconds=round(tracker.seconds, 3),
         stage_seconds=tracker.stage_seconds(),
         files=[*(beside(prefix, file.name) for file in manifest.files), prefix + ENDING],

@@ -61,7 +61,7 @@ def status_of(output_prefix: str) -> Status:
     plan = workspace.load(workspace.plan(holder.plan), Plan)
     sizes = [sum(stop - start for _, start, stop in spans) for spans in plan.cuts] if plan else []
     recorded = set(workspace.find(RECORDS, below=f"{plan.id}/records")[0]) if plan else set()
-    done = [size for index, size in enumerate(sizes) if plan and workspace.record(plan.id, index) in recorded]
+    done = [size for index, size in enumerate(sizes) if plan and workspace.record(plan.id, f"{index:06}") in recorded]
     seen = holder.progress or Snapshot("start", 0, 0, 0, 0, 0.0, 0.0)
     return Status(
         prefix,

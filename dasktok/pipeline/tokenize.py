@@ -1,52 +1,43 @@
-"""What a worker does with a partition: read and encode it, then store its shards and its record."""
+"""What a worker does with its share: read and encode it, then store its shards and its record."""
 
+import dataclasses
 import functools
 import hashlib
-import itertools
 import logging
 import operator
 import secrets
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from dasktok.engines import Encoder, Recipe, UnencodableText
-from dasktok.errors import InputError
+from dasktok.pipeline.batches import Placed, batches_of, needs_unpacking, write_spools
 from dasktok.pipeline.graph import stop_if_cancelled
 from dasktok.pipeline.read_ahead import read_ahead
-from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, write_shard
-from dasktok.pipeline.workspace import Workspace, sealed
-from dasktok.progress.events import Reporter
-from dasktok.sources import BadRow, Batch, Partition, Reading, Span, check_version, read
+from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, put_blob, write_shard
+from dasktok.pipeline.work import Share, Work
+from dasktok.pipeline.workspace import sealed
+from dasktok.progress.events import Reporter, announce
+from dasktok.sources import BadRow, Batch, Reading, Skipped, Span
 from dasktok.stores import store_for
+from dasktok.tokens import Cell, Tokens
 
 log = logging.getLogger(__name__)
 
-AHEAD = 8  # batches
-SHARD_BYTES = 96 << 20  # a partition with more tokens than this is stored as several shards
-
-
-@dataclass(frozen=True)
-class Work:
-    """What every tokenize task of a run needs. The tokenizer itself is big, so it waits in the workspace."""
-
-    run_id: str
-    plan_id: str
-    workspace: Workspace
-    reading: Reading
-    recipe: Recipe
-    engine: str
-    dtype: str
+AHEAD_BYTES = 16_000_000
+SHARD_BYTES = 96 << 20  # a share with more tokens than this is stored as several shards
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """One batch, and what it adds to its file's counts and to the progress."""
+    """One batch as tokens, and what it adds to its file's counts."""
 
     rows: Rows
     counts: Counts
-    stored_bytes: int
+    skipped: Sequence[Skipped]
 
 
 @functools.lru_cache(maxsize=1)
@@ -58,79 +49,116 @@ def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
     return Encoder(recipe, spec, engine)
 
 
-def encode_partitions(work: Work, partitions: Sequence[Partition]) -> Iterator[Encoded]:
+def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iterator[Encoded]:
     """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
-    spans = [span for partition in partitions for span in partition.spans]
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
-    before = (0, 0)  # the rows and lines of the spans that are done
-    for _, batches in itertools.groupby(read_ahead(_batches(spans, work.reading), AHEAD), key=operator.itemgetter(0)):
-        rows, lines = before
-        for span, batch in batches:
-            yield _encode(encoder, np.dtype(work.dtype), span, batch, *before)
-            rows, lines = rows + batch.rows_read, lines + batch.lines_read
-        before = rows, lines
+    for share in shares:
+        for placed, text_bytes in _read_ahead(work, share, held):
+            span = share.partition.spans[placed.span]
+            batch, columns = encode_batch(encoder, work.dtype, span, placed.batch, work.reading)
+            rows = Rows(columns, batch.rows + placed.rows_before, batch.lines + placed.lines_before, batch.ids)
+            yield Encoded(rows, _counts(span, batch, columns, text_bytes), batch.skipped)
 
 
-def _batches(spans: Sequence[Span], reading: Reading) -> Generator[tuple[Span, Batch], None, None]:
-    for span in spans:
+def _read_ahead(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Placed, tuple[int, ...]]]:
+    measured = ((placed, tuple(map(text_size, placed.batch.cells))) for placed in batches_of(work, share, held))
+    return read_ahead(measured, AHEAD_BYTES, weight=lambda item: sum(item[1]) + 100 * len(item[0].batch.rows) + 1000)
+
+
+def text_size(cells: Iterable[Cell]) -> int:
+    """In UTF-8. An ASCII string knows that it is one, so most need no look at their characters."""
+    return sum(
+        text_size(cell) if isinstance(cell, list) else len(cell if cell.isascii() else cell.encode(errors="replace"))
+        for cell in cells
+        if cell
+    )
+
+
+def encode_batch(
+    encoder: Encoder, dtype: str, span: Span, batch: Batch, reading: Reading
+) -> tuple[Batch, tuple[Tokens, ...]]:
+    """The batch's tokens, and the batch without any row that was skipped for want of them."""
+    while True:
         try:
-            yield from ((span, batch) for batch in read(span, reading))
-        except InputError:
-            check_version(span.file)  # a file that is being rewritten looks broken
-            raise
-        check_version(span.file)
+            return batch, tuple(encoder.encode(cells, dtype) for cells in batch.cells)
+        except UnencodableText as error:
+            at = error.index
+            skipped = Skipped(int(batch.rows[at]), int(batch.lines[at]), error.reason)
+            if reading.on_bad_row == "fail":
+                raise BadRow(span, skipped.row, skipped.line, skipped.reason) from None
+            batch = dataclasses.replace(
+                batch,
+                cells=tuple(cells[:at] + cells[at + 1 :] for cells in batch.cells),
+                rows=np.delete(batch.rows, at),
+                lines=np.delete(batch.lines, at),
+                ids=batch.ids and batch.ids[:at] + batch.ids[at + 1 :],
+                skipped=sorted([*batch.skipped, skipped], key=operator.attrgetter("row")),
+            )
 
 
-def _encode(encoder: Encoder, dtype: np.dtype, span: Span, batch: Batch, rows: int, lines: int) -> Encoded:
-    try:
-        columns = tuple(encoder.encode(cells, dtype) for cells in batch.cells)
-    except UnencodableText as error:
-        raise BadRow(span, int(batch.rows[error.index]), int(batch.lines[error.index]), error.reason) from None
-    counts = Counts(
+def _counts(span: Span, batch: Batch, columns: Sequence[Tokens], text_bytes: tuple[int, ...]) -> Counts:
+    return Counts(
         span.file_index,
+        batch.stored_bytes,
         batch.rows_read,
         batch.lines_read,
         batch.repaired,
-        batch.has_column,
+        len(batch.skipped),
+        batch.filtered,
+        present=tuple(map(int, batch.has_column)),
         empty=tuple(sum(map(operator.not_, cells)) for cells in batch.cells),
+        text_bytes=text_bytes,
         tokens=tuple(len(tokens.ids) for tokens in columns),
     )
-    return Encoded(Rows(columns, batch.rows + rows, batch.lines + lines), counts, batch.stored_bytes)
 
 
-def store_partition(work: Work, partition: Partition, batches: Iterable[Encoded]) -> Record:
-    """The partition's record: the one in the store if it is sound, or else a new one."""
-    workspace, folder = work.workspace, work.workspace.shards(work.plan_id)
-    url = workspace.record(work.plan_id, partition.index)
+def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
+    """The share's record: the one in the store if it is sound, or else a new one."""
+    workspace, url = work.workspace, work.record_url(share.name)
     if workspace.store.stat(url):
         record = workspace.load(url, Record)
-        if record and record.partition == partition.index and is_sound(folder, record):
+        if record and record.name == share.name and is_sound(work.folder, record):
             return record
-        log.warning("The shard of partition %d was damaged, and is being made again.", partition.index)
+        log.warning("The shard of partition %d was damaged, and is being made again.", share.partition.index)
         workspace.store.delete([url])
-    record = _write_shards(work, partition, batches)
-    if workspace.store.create(url, sealed(record)):
-        return record
-    return workspace.load(url, Record) or record
+    record = _unpack(work, share) if needs_unpacking(work, share) else _write_shards(work, share, batches)
+    if not workspace.store.create(url, sealed(record)):
+        return workspace.load(url, Record) or record
+    if share.spool:
+        workspace.store.delete([share.spool.blob.piece(work.folder).url])
+    return record
 
 
-def _write_shards(work: Work, partition: Partition, batches: Iterable[Encoded]) -> Record:
-    folder, attempt = work.workspace.shards(work.plan_id), f"{partition.index:06}-{secrets.token_hex(4)}"
-    reporter = Reporter(work.run_id, partition.index)
-    counts = {span.file_index: Counts.none(span.file_index, len(work.reading.columns)) for span in partition.spans}
+def _unpack(work: Work, share: Share) -> Record:
+    spools = []
+    for spool in write_spools(work, share, (placed for placed, _ in _read_ahead(work, share))):
+        stop_if_cancelled()
+        spools.append(spool)
+        announce(work.run_id, "spooled", (share.partition.index, msgspec.to_builtins(spool)))
+    return Record(share.name, work.run_id, work.engine, spools=tuple(spools))
+
+
+def _write_shards(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
+    attempt = f"{share.partition.index:06}-{secrets.token_hex(4)}"
+    reporter = Reporter(work.run_id, share.name)
+    counts: dict[int, Counts] = {}
     shards: list[Shard] = []
+    skipped: list[tuple[int, Skipped]] = []
     held: list[Rows] = []
     held_bytes = 0
     for batch in batches:
         stop_if_cancelled()
-        counts[batch.counts.file] += batch.counts
-        reporter.advance(batch.stored_bytes, batch.counts.rows, sum(batch.counts.tokens))
+        file = batch.counts.file
+        counts[file] = counts[file] + batch.counts if file in counts else batch.counts
+        skipped += [(file, row) for row in batch.skipped]
+        reporter.advance(batch.counts.stored_bytes, len(batch.rows.rows), sum(batch.counts.tokens))
         if len(batch.rows.rows):
             held.append(batch.rows)
-            held_bytes += sum(tokens.ids.nbytes + 48 * len(tokens.sequences) for tokens in batch.rows.columns)
+            held_bytes += batch.rows.size
         if held_bytes >= SHARD_BYTES:
-            shards.append(write_shard(folder, f"{attempt}-{len(shards)}", held))
+            shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
             held, held_bytes = [], 0
     if held:
-        shards.append(write_shard(folder, f"{attempt}-{len(shards)}", held))
-    return Record(partition.index, work.run_id, work.engine, tuple(counts.values()), tuple(shards))
+        shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+    lists = (put_blob(work.folder, f"{attempt}-0.skipped", [msgspec.json.encode(skipped)]),) if skipped else ()
+    return Record(share.name, work.run_id, work.engine, tuple(counts.values()), tuple(shards), lists)

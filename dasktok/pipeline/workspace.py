@@ -15,9 +15,10 @@ FORMAT_VERSION = 1
 _ID = "[0-9a-f]{12}"
 _DRAFT = r"(\.[0-9a-f]{8}\.tmp)?"
 # Only names of these shapes are ever deleted. They go in this order, so that what is left always makes sense.
-MERGES = re.compile(rf"merges/{_ID}/\d+\.(index|head|join)[-.\w]*")
-RECORDS = re.compile(rf"{_ID}/records/\d+\.json{_DRAFT}")
-SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|\d+-[0-9a-f]{{8}}-\d+\.(table|\d+\.ids)){_DRAFT}")
+MERGES = re.compile(rf"merges/{_ID}/\d+\.(index|skipped|head|join)[-.\w]*")
+RECORDS = re.compile(rf"{_ID}/records/\d+(-[0-9a-f]{{16}})?\.json{_DRAFT}")
+_SHARD = r"\d+-[0-9a-f]{8}-\d+\.(table|skipped|\d+\.ids)"
+SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|{_SHARD}|\d+-[0-9a-f]{{16}}\.spool){_DRAFT}")
 PLANS = re.compile(rf"plans/(publishing|[0-9a-f]{{32}})\.json{_DRAFT}")
 LEASES = re.compile(rf"leases/lease-\d+\.json{_DRAFT}")
 
@@ -41,6 +42,11 @@ class Workspace:
         return store_for(self.prefix)
 
     @property
+    def base(self) -> str:
+        """What the name of every output file begins with."""
+        return self.prefix.rpartition("/")[2]
+
+    @property
     def folder(self) -> str:
         return self.prefix + ".shards"
 
@@ -57,8 +63,8 @@ class Workspace:
     def tokenizer(self, plan_id: str) -> str:
         return f"{self.folder}/{plan_id}/tokenizer.json"
 
-    def record(self, plan_id: str, partition: int) -> str:
-        return f"{self.folder}/{plan_id}/records/{partition:06}.json"
+    def record(self, plan_id: str, share: str) -> str:
+        return f"{self.folder}/{plan_id}/records/{share}.json"
 
     def shards(self, plan_id: str) -> str:
         return f"{self.folder}/{plan_id}"

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from distributed import get_worker
@@ -16,15 +16,31 @@ REPORT_SECONDS = 0.5
 _listened_to: set[str] = set()
 
 
-def _topic(run_id: str) -> str:
-    return f"dasktok-{run_id}"
+def _topic(run_id: str, subject: str) -> str:
+    return f"dasktok-{run_id}-{subject}"
+
+
+def announce(run_id: str, subject: str, content: Any) -> None:
+    """From a task to whoever has subscribed."""
+    get_worker().log_event(_topic(run_id, subject), {"content": content})
+
+
+@contextlib.contextmanager
+def subscribed(client: Any, run_id: str, subject: str, receive: Callable[[Any], None]) -> Iterator[None]:
+    """`receive` runs on the client's event loop, so it must not block."""
+    client.subscribe_topic(_topic(run_id, subject), lambda event: receive(event[1]["content"]))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler may be what failed
+            client.unsubscribe_topic(_topic(run_id, subject))
 
 
 class Reporter:
-    """Sends one partition's running totals, at most twice a second."""
+    """Sends one share's running totals, at most twice a second."""
 
-    def __init__(self, run_id: str, partition: int) -> None:
-        self._topic, self._partition = _topic(run_id), partition
+    def __init__(self, run_id: str, share: str) -> None:
+        self._run_id, self._share = run_id, share
         self._totals = (0, 0, 0)
         self._sent = 0.0
 
@@ -32,7 +48,7 @@ class Reporter:
         self._totals = (self._totals[0] + size, self._totals[1] + documents, self._totals[2] + tokens)
         if (now := time.monotonic()) - self._sent >= REPORT_SECONDS:
             self._sent = now
-            get_worker().log_event(self._topic, {"partition": self._partition, "totals": self._totals})
+            announce(self._run_id, "progress", (self._share, *self._totals))
 
 
 class LogForwarder(logging.Handler):
@@ -40,12 +56,12 @@ class LogForwarder(logging.Handler):
 
     def __init__(self, worker: Any, run_id: str) -> None:
         super().__init__(logging.WARNING)
-        self._worker, self._topic = worker, _topic(run_id)
+        self._worker, self._topic = worker, _topic(run_id, "log")
         if run_id not in _listened_to:  # a worker inside the driver's process already logs there
             logging.getLogger("dasktok").addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._worker.log_event(self._topic, {"level": record.levelno, "message": record.getMessage()})
+        self._worker.log_event(self._topic, {"content": (record.levelno, record.getMessage())})
 
     def close(self) -> None:
         logging.getLogger("dasktok").removeHandler(self)
@@ -54,17 +70,12 @@ class LogForwarder(logging.Handler):
 
 @contextlib.contextmanager
 def listening(client: Any, tracker: Tracker) -> Iterator[None]:
-    def receive(event: tuple[float, dict[str, Any]]) -> None:
-        if "message" in event[1]:
-            log.log(event[1]["level"], "%s", event[1]["message"])
-        else:
-            tracker.report_partition(event[1]["partition"], *event[1]["totals"])
-
     _listened_to.add(tracker.run_id)
-    client.subscribe_topic(_topic(tracker.run_id), receive)
     try:
-        yield
+        with (
+            subscribed(client, tracker.run_id, "progress", lambda content: tracker.report_share(*content)),
+            subscribed(client, tracker.run_id, "log", lambda content: log.log(content[0], "%s", content[1])),
+        ):
+            yield
     finally:
         _listened_to.discard(tracker.run_id)
-        with contextlib.suppress(Exception):  # the scheduler may be what failed
-            client.unsubscribe_topic(_topic(tracker.run_id))

@@ -38,8 +38,8 @@ class Tracker:
         self._stage_seconds: collections.Counter[str] = collections.Counter()
         self._stage, self._total, self._done, self._reused = "start", 0, 0, 0
         self._documents = self._tokens = 0
-        self._in_hand: dict[int, tuple[int, int, int]] = {}
-        self._finished: set[int] = set()
+        self._in_hand: dict[str, tuple[int, int, int]] = {}
+        self._finished: set[str] = set()
         self._history: collections.deque[tuple[float, int]] = collections.deque()
 
     @property
@@ -66,17 +66,17 @@ class Tracker:
             self._done += amount
             self._note_rate()
 
-    def report_partition(self, partition: int, size: int, documents: int, tokens: int) -> None:
-        """A partition's totals so far. They replace its earlier ones, as a task may run twice."""
+    def report_share(self, share: str, size: int, documents: int, tokens: int) -> None:
+        """A share's totals so far. They replace its earlier ones, as a task may run twice."""
         with self._lock:
-            if self._stage == "tokenize" and partition not in self._finished:
-                self._in_hand[partition] = (size, documents, tokens)
+            if self._stage == "tokenize" and share not in self._finished:
+                self._in_hand[share] = (size, documents, tokens)
                 self._note_rate()
 
-    def finish_partition(self, partition: int, size: int, documents: int, tokens: int, reused: bool) -> None:
+    def finish_share(self, share: str, size: int, documents: int, tokens: int, reused: bool) -> None:
         with self._lock:
-            self._in_hand.pop(partition, None)
-            self._finished.add(partition)
+            self._in_hand.pop(share, None)
+            self._finished.add(share)
             self._done += size
             self._reused += size if reused else 0
             self._documents += documents

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dasktok.engines import Encoder, Recipe, refuse_own_code
-from dasktok.errors import DatasetError
+from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import origins
 from dasktok.formats.manifest import Manifest
 from dasktok.reading.locate import Location
@@ -25,6 +25,8 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
     """The number of documents compared. Raises at the first that differs."""
     manifest, spec = location.needs_manifest("input"), location.tokenizer_spec()
     refuse_own_code(spec)
+    if manifest.options.get("transform") or manifest.inputs[0].source.startswith("<"):
+        raise UsageError(f"{location.prefix} was made by Python code, which --against-source will not run again.")
     encoder = Encoder(Recipe.from_stored(manifest.recipe), spec, "reference")
     sample = dict(_sample(manifest))
     columns, compared = [column.name for column in manifest.columns], 0

@@ -8,7 +8,7 @@ import dask.threaded
 import numpy as np
 from dask.task_spec import Task
 
-from dasktok.errors import DasktokError, DatasetError
+from dasktok.errors import DasktokError, DatasetError, UsageError
 from dasktok.formats.manifest import File, beside
 from dasktok.reading.locate import Location
 from dasktok.reading.source_check import compare_with_source
@@ -80,6 +80,8 @@ def _in_parallel(calls: Sequence[Callable[[], object]]) -> list:
 def _attempt(call: Callable[[], object]) -> object:
     try:
         return call()
+    except UsageError:
+        raise
     except DasktokError as error:
         return error
 

@@ -5,10 +5,12 @@ The driver calls `resolve`, `check` and `partition`; a worker calls `read` on ea
 
 from dasktok.sources.changes import check_unchanged, check_version
 from dasktok.sources.files import DatasetOrigin, InputFile, Source
+from dasktok.sources.held import hold, is_python_input, read_held
 from dasktok.sources.kinds import check, missing_column, owned_bytes, read
 from dasktok.sources.partitions import Partition, Span, partition
 from dasktok.sources.resolution import resolve
 from dasktok.sources.rows import BadRow, Batch, Reading, Skipped
+from dasktok.sources.transform import Transform
 
 __all__ = [
     "BadRow",
@@ -20,7 +22,11 @@ __all__ = [
     "Skipped",
     "Source",
     "Span",
+    "Transform",
     "check",
+    "hold",
+    "is_python_input",
+    "read_held",
     "check_unchanged",
     "check_version",
     "missing_column",

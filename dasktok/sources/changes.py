@@ -25,7 +25,7 @@ def check_unchanged(job: Job, source: Source) -> None:
 
 
 def _can_change(file: InputFile) -> bool:
-    return bool(file.version) and not file.url.startswith("hf://")  # those are pinned to a commit
+    return bool(file.version) and not file.is_held and not file.url.startswith("hf://")  # those are pinned to a commit
 
 
 def _changed(file: InputFile) -> InputError:

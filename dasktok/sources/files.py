@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 from dasktok.stores import Entry, redacted
 
@@ -27,6 +27,11 @@ class InputFile:
         """What messages and the manifest call it."""
         return redacted(self.url)
 
+    @property
+    def is_held(self) -> bool:
+        """Whether it stands for a Python object."""
+        return self.url.startswith("<")
+
     @classmethod
     def of(cls, entry: Entry) -> Self:
         return cls(entry.url, entry.size, entry.version)
@@ -47,6 +52,7 @@ class Source:
     files: tuple[InputFile, ...]  # in reading order
     left_out: tuple[str, ...] = ()  # found in a folder or by a glob, but not taken for data
     dataset: DatasetOrigin | None = None
+    held: Any = None  # the driver's handle on an input that is a Python object
 
 
 def named_as_data(url: str) -> bool:

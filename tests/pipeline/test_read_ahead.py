@@ -12,7 +12,7 @@ def test_items_and_then_the_error_arrive_in_order():
 
     taken = []
     with pytest.raises(OSError, match="reset"):
-        for item in read_ahead(failing(), 2):
+        for item in read_ahead(failing(), 2, lambda item: 1):
             taken.append(item)
     assert taken == list(range(20))
 
@@ -28,8 +28,8 @@ def test_it_reads_only_so_far_ahead_and_stops_when_abandoned():
         finally:
             closed.set()
 
-    items = read_ahead(endless(), 3)
+    items = read_ahead(endless(), 3, lambda item: 1)
     assert next(items) == 0
     assert not closed.wait(0.2)
     items.close()
-    assert closed.wait(30) and len(made) <= 6
+    assert closed.wait(30) and len(made) <= 3

@@ -52,7 +52,7 @@ MERGING = "dasktok.pipeline.stages.merge"
 
 
 @pytest.mark.parametrize(
-    "function", [MERGING, "dasktok.stores.disk.Disk.commit_join", "dasktok.progress.tracker.Tracker.finish_partition"]
+    "function", [MERGING, "dasktok.stores.disk.Disk.commit_join", "dasktok.progress.tracker.Tracker.finish_share"]
 )
 def test_a_rerun_on_another_cluster_reuses_every_recorded_shard(tokenize, source, stop_at, in_process, function):
     recorded = stop_at(function, source)
@@ -126,17 +126,17 @@ def test_the_old_dataset_stays_whole_until_the_new_one_is(tokenize, source, stop
     assert tokenize(source, strip=True, overwrite=True).report.shards_written == 0
 
 
-@pytest.mark.parametrize("when", ["dasktok.pipeline.stages.Stages.tokenize", "dasktok.pipeline.stages.Stages.merge"])
-def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monkeypatch, when):
-    from dasktok.pipeline.stages import Stages
+@pytest.mark.parametrize("before", ["TokenizeStage", "merge"])
+def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monkeypatch, before):
+    from dasktok.pipeline import stages
 
-    stage = getattr(Stages, when.rpartition(".")[2])
+    stage = getattr(stages, before)
 
     def after_a_change(*arguments):
         write_jsonl(source, make_texts(700))
         return stage(*arguments)
 
-    monkeypatch.setattr(when, after_a_change)
+    monkeypatch.setattr(stages, before, after_a_change)
     with pytest.raises(DasktokError, match=r"in\.jsonl changed during the run"):
         tokenize(source)
     assert not os.path.exists("out/data.manifest.json")

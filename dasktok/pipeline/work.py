@@ -1,0 +1,47 @@
+"""What a tokenize task is given."""
+
+from dataclasses import dataclass
+
+from dasktok.engines import Recipe
+from dasktok.pipeline.shards import Spool
+from dasktok.pipeline.workspace import Workspace
+from dasktok.sources import Partition, Reading
+
+
+@dataclass(frozen=True)
+class Work:
+    """The same for every task of a run. The tokenizer itself is big, so it waits in the workspace."""
+
+    run_id: str
+    plan_id: str
+    workspace: Workspace
+    reading: Reading
+    recipe: Recipe
+    engine: str
+    dtype: str
+    unpack_above: int  # a partition that turns out to own more stored bytes than this is spooled and shared
+    spool_size: int
+
+    @property
+    def folder(self) -> str:
+        return self.workspace.shards(self.plan_id)
+
+    def record_url(self, name: str) -> str:
+        return self.workspace.record(self.plan_id, name)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One task's input: a partition, or one spool of a partition that was unpacked."""
+
+    partition: Partition
+    spool: Spool | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spool.name if self.spool else f"{self.partition.index:06}"
+
+    def __str__(self) -> str:
+        first, others = self.partition.spans[0], len(self.partition.spans) - 1
+        place = f"{first.file.name}, bytes {first.start:,} to {first.stop:,}"
+        return f"partition {self.partition.index} ({place}{f', and {others:,} more files' if others else ''})"
