@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dasktok.engines.choice import FAST_ENGINES, REFERENCE
 from dasktok.engines.engine import Encoded, Engine, NotSupported, UnencodableText
+from dasktok.engines.long_texts import PiecewiseEngine
 from dasktok.engines.pretrained import PretrainedEngine, PretrainedSpec
 from dasktok.engines.recipe import Recipe
 from dasktok.engines.reference import Backend
@@ -40,9 +41,9 @@ def _build_engine(recipe: Recipe, spec: bytes, name: str) -> Engine:
         return PretrainedEngine(pretrained.load(), recipe)
     reference = Backend(spec, recipe.special_tokens_as_text)
     if name == REFERENCE:
-        return reference
+        return PiecewiseEngine(reference)
     try:
-        return SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference)
+        return PiecewiseEngine(SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference))
     except NotSupported as obstacle:
         raise TokenizerError(
             f"This worker cannot use the {name} engine: {obstacle}. "

@@ -1,16 +1,17 @@
-"""Input that is a Python object: a `datasets.Dataset` or a dask bag. It stands as one file whose spans are row ranges."""
+"""Input that is a Python object, a `datasets.Dataset` or a dask bag: one file whose spans are ranges of rows."""
 
 import functools
 import itertools
 import pickle
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dasktok.errors import InputError, UsageError
+from dasktok.sources.batching import Batcher
 from dasktok.sources.files import InputFile, Source
 from dasktok.sources.partitions import Span
 from dasktok.sources.rows import Batch, Reading
@@ -24,7 +25,7 @@ class Held:
     file: InputFile
     partition_size: int | None = None  # if the object has cuts of its own
     in_memory = False  # its text travels with the tasks
-    graph: Mapping[Any, Any] = {}  # tasks of the user's, which Dask runs as they are
+    graph: Mapping[Any, Any] | None = None  # tasks of the user's, which Dask runs as they are
 
     def task(self, key: Any, span: Span) -> Any:
         """A graph node that gives a worker the span's part."""
@@ -59,13 +60,20 @@ def hold(value: Any, split: str | None, reading: Reading) -> Source:
 
 
 def read_held(part: Any, span: Span, reading: Reading) -> Iterator[Batch]:
-    from dasktok.sources import columnar, objects
-
     if isinstance(part, _Rows):
+        from dasktok.sources import columnar
+
         return columnar.batches(part.record_batches(span.size), span, reading)
-    rows = ({reading.columns[0]: item} if isinstance(item, str | list | None) else item for item in part)
-    last = Batch.empty(reading, span.size)
-    return itertools.chain((replace(b, stored_bytes=0) for b in objects.batches(rows, span, reading)), [last])
+    return _bag_batches(part, span, reading)
+
+
+def _bag_batches(items: Iterable[Any], span: Span, reading: Reading) -> Iterator[Batch]:
+    batcher = Batcher(span, reading, has_lines=False)
+    for item in items:
+        if batcher.row and batcher.row % ROWS_AT_ONCE == 0:
+            yield batcher.take(batcher.row, span.start)
+        batcher.add(item if isinstance(item, dict) else {reading.columns[0]: item}, batcher.row)
+    yield batcher.take(batcher.row, span.stop)
 
 
 class _HeldBag(Held):
