@@ -1,6 +1,6 @@
 """A very long text is encoded in pieces, as the reference engine needs some 150 bytes for each character at hand.
 
-A piece ends only at the end of a word, and only where the engine itself ends a token with the text on both sides in
+A piece ends only at the edge of a word, and only where the engine itself ends a token with the text on both sides in
 view. The next piece begins with the text before the cut, whose ids are then dropped: so whatever a tokenizer does to
 the start of a text, such as adding a space, happens once.
 """
@@ -17,7 +17,7 @@ PIECE = 256 << 10  # characters, like the next two
 CONTEXT = 512
 LONGEST_PIECE = 4 << 20
 CUTS_TRIED = 50
-_WORD_END = re.compile(r"(?<=\w)\W")
+_WORD_EDGE = re.compile(r"\b")
 
 Ids = NDArray[np.uint32]
 
@@ -51,13 +51,16 @@ class PiecewiseEngine:
     def _cut(self, text: str, start: int) -> tuple[int, int]:
         """Where the piece from `start` ends, and how many ids the context before that place has."""
         for position in range(start + PIECE, min(start + LONGEST_PIECE, len(text) - CONTEXT), PIECE // 4):
-            ends = _WORD_END.finditer(text, position, position + PIECE // 4)
-            for cut in (found.start() for found in itertools.islice(ends, CUTS_TRIED)):
+            end = min(position + PIECE // 4, len(text) - CONTEXT)
+            edges = (found.start() for found in _WORD_EDGE.finditer(text, position, end) if found.start() < end)
+            for cut in itertools.islice(edges, CUTS_TRIED):
                 before, across = self._ids(text[cut - CONTEXT : cut]), self._ids(text[cut - CONTEXT : cut + CONTEXT])
                 if np.array_equal(before, across[: len(before)]) and self._is_settled(text, cut, before):
                     return cut, len(before)
         if len(text) - start > LONGEST_PIECE + CONTEXT:
-            reason = f"it runs for {LONGEST_PIECE:,} characters from character {start:,} with no end of a word to cut at"
+            reason = (
+                f"it runs for {LONGEST_PIECE:,} characters from character {start:,} with no end of a word to cut at"
+            )
             raise UnencodableText(0, reason)
         return len(text), 0
 

@@ -69,4 +69,6 @@ def read_blocks(view: View, url: str, start: int, stop: int) -> Iterator[Origins
             packed = msgspec.msgpack.decode(zlib.decompress(data[low - bounds[0] : high - bounds[0]]), type=_Packed)
         except (zlib.error, msgspec.DecodeError):
             raise DatasetError(f"{url} is damaged near document {number * BLOCK:,}.") from None
-        yield Origins(np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum(), packed.ids)
+        yield Origins(
+            np.frombuffer(packed.rows, "<i8").cumsum(), np.frombuffer(packed.lines, "<i8").cumsum(), packed.ids
+        )

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import dasktok
-from dasktok.engines import Recipe
 from dasktok.errors import InputError
 from dasktok.formats import Content, Extent
 from dasktok.formats.manifest import Column, File, Input, Manifest, Output
@@ -16,7 +15,7 @@ from dasktok.pipeline.layout import TokenFile
 from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.prepare import Prepared
 from dasktok.pipeline.shards import Counts, Record
-from dasktok.sources import Reading, Source, missing_column
+from dasktok.sources import Source, missing_column
 from dasktok.stores import Piece, combined_crc, crc32, redacted
 from dasktok.units import counted
 
@@ -50,7 +49,11 @@ def check_counts(prepared: Prepared, records: Iterable[Record]) -> None:
 
 
 def make_manifest(
-    prepared: Prepared, plan: Plan, records: Sequence[Record], files: Sequence[TokenFile], contents: Mapping[str, Content]
+    prepared: Prepared,
+    plan: Plan,
+    records: Sequence[Record],
+    files: Sequence[TokenFile],
+    contents: Mapping[str, Content],
 ) -> Manifest:
     job, source = prepared.job, prepared.source
     totals, marks = counts_by_file(job, source, records), _marks(plan, records)

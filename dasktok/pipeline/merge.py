@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from dasktok.clusters import Cluster
-from dasktok.formats import Content, Format
+from dasktok.formats import Content
 from dasktok.formats.manifest import beside
 from dasktok.pipeline import skipped
 from dasktok.pipeline.context import Context
@@ -15,8 +13,7 @@ from dasktok.pipeline.graph import run_groups
 from dasktok.pipeline.index import index_contents, index_ranges, write_index_share
 from dasktok.pipeline.layout import Segment, TokenFile
 from dasktok.pipeline.shards import Damaged, Record, cut_piece
-from dasktok.pipeline.workspace import Workspace, new_id
-from dasktok.progress.tracker import Tracker
+from dasktok.pipeline.workspace import new_id
 from dasktok.stores import Join, Part, Piece, Receipt, intact, store_for
 
 

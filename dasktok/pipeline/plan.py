@@ -4,13 +4,8 @@ import dataclasses
 import logging
 from dataclasses import dataclass
 
-import msgspec
-import xxhash
-
-from dasktok.engines import Recipe
 from dasktok.errors import UsageError
 from dasktok.job import Job
-from dasktok.options import Decides
 from dasktok.pipeline.prepare import Prepared
 from dasktok.pipeline.workspace import FORMAT_VERSION, Workspace, new_id, sealed
 from dasktok.sources import InputFile, Partition, Source, Span, partition

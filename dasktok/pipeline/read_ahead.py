@@ -26,7 +26,8 @@ def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T],
                         ready.append((item, weight(item)))
                         load += ready[-1][1]
                         changed.notify_all()
-                        changed.wait_for(lambda: load < room or abandoned)
+                        while load >= room and not abandoned:
+                            changed.wait()
                         if abandoned:
                             break
         except BaseException as error:

@@ -1,7 +1,6 @@
 """What a run tells its user at the end."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
 from dasktok.pipeline.prepare import NO_SEPARATOR
 from dasktok.progress.tracker import Tracker
 from dasktok.units import counted, readable_count, readable_size, readable_time
-
 
 
 @dataclass(frozen=True)

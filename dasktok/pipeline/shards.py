@@ -34,7 +34,9 @@ class Rows:
     @property
     def size(self) -> int:
         """About the memory that they take."""
-        return sum(tokens.ids.nbytes for tokens in self.columns) + 48 * len(self.rows) + sum(map(len, self.row_ids or ()))
+        return (
+            sum(tokens.ids.nbytes for tokens in self.columns) + 48 * len(self.rows) + sum(map(len, self.row_ids or ()))
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,7 +148,9 @@ class _HeldDataset(Held):
 
     def part(self, span: Span) -> _Rows:
         count, size = len(self._rows), max(1, span.file.size)
-        rows = self._rows[count * span.start // size : count if span.stop == span.file.size else count * span.stop // size]
+        rows = self._rows[
+            count * span.start // size : count if span.stop == span.file.size else count * span.stop // size
+        ]
         if not self.in_memory or not len(rows):
             return _Rows(self._pickled or pickle.dumps(None), self._columns, rows)
         taken = _take(self._table, rows)

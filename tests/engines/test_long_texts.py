@@ -7,7 +7,22 @@ from tokenizers import Tokenizer, models, normalizers, trainers
 from dasktok.engines import Encoder, UnencodableText
 from tests.support.jobs import WORDS, make_texts
 
-PARTS = [*WORDS, " ", " ", " ", "   ", "\r\n", "'s", "'ll", "1234567", "e\u0301", "。", "<|endoftext|>", "</s>", "[SEP]"]
+PARTS = [
+    *WORDS,
+    " ",
+    " ",
+    " ",
+    "   ",
+    "\r\n",
+    "'s",
+    "'ll",
+    "1234567",
+    "e\u0301",
+    "。",
+    "<|endoftext|>",
+    "</s>",
+    "[SEP]",
+]
 TEXT = "".join(random.Random(0).choices(PARTS, k=12_000))
 
 

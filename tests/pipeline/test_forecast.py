@@ -13,7 +13,9 @@ from tests.support.jobs import cli, make_texts, write_jsonl
 def test_the_estimates_are_close_and_nothing_is_written(tokenize, small_tokenizer, name):
     write_jsonl("in.jsonl", [*make_texts(3000, words=600), *["~^" * 500] * 3000])  # two halves that differ
     Path("in.jsonl.gz").write_bytes(gzip.compress(Path("in.jsonl").read_bytes(), 1))
-    planned = dasktok.plan(name, tokenizer=small_tokenizer, output_prefix="out/data", append_eod=True, eod_token="<eod>")
+    planned = dasktok.plan(
+        name, tokenizer=small_tokenizer, output_prefix="out/data", append_eod=True, eod_token="<eod>"
+    )
     assert not os.path.exists("out")
     report = tokenize(name).report
     assert planned.tokens == pytest.approx(report.tokens, rel=0.1)

@@ -42,9 +42,9 @@ def test_a_dataset_gives_exactly_its_rows_in_its_order(tokenize, tmp_path, view,
 
 def test_a_dataset_dict_and_a_missing_column(tokenize):
     splits = datasets.DatasetDict(test=datasets.Dataset.from_dict({"body": ["a"]}))
-    with pytest.raises(dasktok.DasktokError, match="no split 'train'.*test"):
+    with pytest.raises(dasktok.DasktokError, match=r"no split 'train'.*test"):
         tokenize(splits)
-    with pytest.raises(dasktok.DasktokError, match="no column 'text'.*body"):
+    with pytest.raises(dasktok.DasktokError, match=r"no column 'text'.*body"):
         tokenize(splits, split="test")
 
 
