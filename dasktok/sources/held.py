@@ -117,7 +117,7 @@ def _unpickled(table: bytes) -> Any:
 
 def _take(table: Any, rows: range | np.ndarray) -> Any:
     if not isinstance(rows, range):
-        return table.fast_gather(rows)  # Arrow's own take would join the whole table's chunks
+        return table.fast_gather(rows.astype(np.int64))  # Arrow's own take would join the whole table's chunks
     return getattr(table, "fast_slice", table.slice)(rows.start, len(rows))
 
 
