@@ -17,9 +17,10 @@ def main() -> int:
         "--corpus", type=Path, metavar="DIR", help="holds prose.jsonl and mixed.jsonl (built from Debian packages)"
     )
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="scenarios to run (all)")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs to take the median of (3)")
     arguments = parser.parse_args()
 
-    bench = Bench(arguments.corpus or build_corpus(WORK / "corpus"))
+    bench = Bench(arguments.corpus or build_corpus(WORK / "corpus"), arguments.repeats)
     for file in (bench.prose, bench.mixed):
         if not file.is_file():
             parser.error(f"{file} is missing")

@@ -1,6 +1,7 @@
 """What the scenarios share: the corpus, a scratch folder, and runs of the whole command."""
 
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -33,15 +34,22 @@ class Run:
     measured: Measurement
     report: dict[str, Any]  # what --json printed
     token_file: Path
+    crc: str
+
+    @property
+    def steady_seconds(self) -> float:
+        """From the first task to the last shard: no start-up and no merge."""
+        return self.report["stage_seconds"]["tokenize"]
 
 
 class Bench:
     """Entering makes the scratch folder, and leaving removes it."""
 
-    def __init__(self, corpus: Path) -> None:
+    def __init__(self, corpus: Path, repeats: int) -> None:
+        self.repeats = repeats
         self.prose = corpus / "prose.jsonl"
         self.mixed = corpus / "mixed.jsonl"
-        self._runs: dict[Path, Run] = {}
+        self._runs: dict[tuple[object, ...], Run] = {}
 
     def __enter__(self) -> Self:
         WORK.mkdir(exist_ok=True)
@@ -55,15 +63,30 @@ class Bench:
     def tokenizer_json(self) -> str:
         return hf_hub_download(TOKENIZER, "tokenizer.json")
 
-    def dasktok(self, file: Path) -> Run:
-        """The whole command on a file, run once however many scenarios ask."""
-        if file not in self._runs:
+    def dasktok(
+        self,
+        file: Path,
+        *flags: object,
+        tokenizer: object = TOKENIZER,
+        workers: int = WORKERS,
+        copies: int = 1,
+        repeats: int | None = None,
+    ) -> Run:
+        """The whole command: the median of its repeats, which are run once however many scenarios ask."""
+        words = ("--input", *[file] * copies, "--tokenizer", tokenizer, "--append-eod", "--workers", workers, *flags)
+        if words not in self._runs:
             self.warm_caches(file)
-            prefix = self.scratch / file.stem
-            flags = ["--tokenizer", TOKENIZER, "--append-eod", "--workers", WORKERS, "--json"]
-            measured = measure([sys.executable, "-m", "dasktok", "--input", file, "--output-prefix", prefix, *flags])
-            self._runs[file] = Run(measured, json.loads(measured.stdout), Path(f"{prefix}_text_document.bin"))
-        return self._runs[file]
+            runs = [self._run(words, self.scratch / f"out-{len(self._runs)}") for _ in range(repeats or self.repeats)]
+            self._runs[words] = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
+        return self._runs[words]
+
+    def _run(self, words: tuple[object, ...], folder: Path) -> Run:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.sync()  # so that no run waits for the writes of the one before
+        measured = measure([sys.executable, "-m", "dasktok", *words, "--output-prefix", folder / "data", "--json"])
+        files = json.loads((folder / "data.manifest.json").read_text())["files"]
+        (tokens,) = (file for file in files if file["name"].endswith(".bin"))
+        return Run(measured, json.loads(measured.stdout), folder / tokens["name"], tokens["crc32"])
 
     def warm_caches(self, file: Path) -> None:
         """Whoever runs first must not pay for the download or the disk."""

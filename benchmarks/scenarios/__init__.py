@@ -7,6 +7,7 @@ from benchmarks.scenarios.bucket import with_latency
 from benchmarks.scenarios.command import whole_command
 from benchmarks.scenarios.datatrove import against_datatrove
 from benchmarks.scenarios.engine import against_engine_alone
+from benchmarks.scenarios.inputs import forecasts, other_kinds, ten_times
 from benchmarks.scenarios.memory import peak_memory
 
 SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
@@ -14,5 +15,8 @@ SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "engine": against_engine_alone,
     "datatrove": against_datatrove,
     "memory": peak_memory,
+    "plan": forecasts,
+    "kinds": other_kinds,
+    "tenfold": ten_times,
     "bucket": with_latency,
 }

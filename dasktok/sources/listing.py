@@ -15,9 +15,11 @@ WILDCARD = re.compile(r"[*?\[]")
 # Left by Spark, Hadoop and their kin.
 _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_\d+)")
 _ABOUT_THE_DATA = re.compile(
-    r"(README|LICENSE)(\.(md|txt|rst))?|.*\.(md|crc|md5|sha256|manifest\.json|tokenizer\.json\.gz)|dataset_(infos?|dict)\.json"
+    r"(README|LICENSE)(\.(md|txt|rst))?|.*\.(md|crc|md5|sha256|manifest\.json|skipped\.jsonl|tokenizer\.json\.gz)|dataset_(infos?|dict)\.json"
 )
-_OUTPUT_AFTER_PREFIX = re.compile(r"\.shards(/.*)?|\.manifest\.json|\.tokenizer\.json\.gz|[._][^/]*\.(bin|idx|sources)")
+_OUTPUT_AFTER_PREFIX = re.compile(
+    r"\.shards(/.*)?|\.manifest\.json|\.tokenizer\.json\.gz|\.skipped\.jsonl|[._][^/]*\.(bin|idx|sources)"
+)
 
 
 @dataclass(frozen=True)
