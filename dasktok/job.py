@@ -120,6 +120,20 @@ class Job:
         "local", text, RUN, "cluster", "local (default), slurm, or a Dask scheduler's address", metavar="KIND")
     jobs: int | None = option(
         None, positive, RUN, "cluster", "batch jobs to submit (1)", metavar="N")
+    queue: str | None = option(
+        None, text, RUN, "cluster", "the jobs' partition; this and the next five override jobqueue.yaml",
+        metavar="NAME")
+    account: str | None = option(
+        None, text, RUN, "cluster", "who is charged for the jobs", metavar="NAME")
+    cores: int | None = option(
+        None, positive, RUN, "cluster", "cores for each job; every core runs one worker", metavar="N")
+    memory: str | None = option(
+        None, text, RUN, "cluster", "memory for each job, such as 8GiB", metavar="SIZE")
+    walltime: str | None = option(
+        None, text, RUN, "cluster", "each job's time limit, such as 01:00:00; one that runs out is replaced",
+        metavar="TIME")
+    interface: str | None = option(
+        None, text, RUN, "cluster", "the network on which the nodes reach this machine, such as ib0", metavar="NAME")
     workers: int | None = option(
         None, positive, RUN, "cluster", "local processes (the cores that this process may use)", metavar="N")
     partition_size: int | None = option(
