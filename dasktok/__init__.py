@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING, Any
 from dasktok.errors import DasktokError, UsageError
 
 if TYPE_CHECKING:
-    from dasktok.api import open, plan, status, tokenize, verify
+    from dasktok.api import open, plan, stage, status, tokenize, verify
     from dasktok.reading.dataset import Dataset
 
 __version__ = "0.1.0"
-__all__ = ["DasktokError", "Dataset", "UsageError", "__version__", "open", "plan", "status", "tokenize", "verify"]
+__all__ = [
+    "DasktokError",
+    "Dataset",
+    "UsageError",
+    "__version__",
+    "open",
+    "plan",
+    "stage",
+    "status",
+    "tokenize",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

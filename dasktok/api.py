@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
     from dasktok.reading.verify import Verdict
+    from dasktok.staging.download import Staged
 
 
 def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:
@@ -39,6 +40,17 @@ def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast"
     with console_logging():
         job, python_input = _job(input, options)
         return forecast(job, client, python_input)
+
+
+def stage(input: Any = None, **options: Any) -> "Staged":
+    """Download the remote input and the tokenizer of `tokenize` with the same arguments, which then uses the copies."""
+    from dasktok.progress.terminal import showing
+    from dasktok.progress.tracker import Tracker
+    from dasktok.staging.download import stage_job
+
+    job, tracker = _job(input, options)[0], Tracker()
+    with console_logging() as console, showing(tracker, console, job.log_interval):
+        return stage_job(job, tracker)
 
 
 def _job(input: Any, options: dict[str, Any]) -> tuple["Job", Any]:

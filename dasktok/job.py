@@ -47,7 +47,12 @@ class Job:
     dataset_config: str | None = option(
         None, text, TOKENS, "input", "the configuration of a Hugging Face dataset", metavar="NAME")
     split: str | None = option(
-        None, text, TOKENS, "input", "the split of a Hugging Face dataset (train)", metavar="NAME")
+        None, text, TOKENS, "input", "its split (train), a slice such as 'train[:1%]', or a sum such as train+test",
+        metavar="SPLIT")
+    data_files: tuple[str, ...] = option(
+        (), texts, TOKENS, "input", "take only these of its files, such as 'en/*-0000?-*'", metavar="GLOB")
+    revision: str | None = option(
+        None, text, TOKENS, "input", "its branch, tag or commit on the hub (main)", metavar="REV")
     columns: tuple[str, ...] = option(
         ("text",), texts, TOKENS, "input", "one output for each (text); a.b reaches a nested key",
         metavar="NAME", aliases=("json_keys",))
@@ -77,6 +82,8 @@ class Job:
     max_bad_rows: str | None = option(
         None, number_or_share, RUN, "input", "fail all the same past this many skipped rows, such as 10 or 0.1%",
         metavar="N")
+    stage_dir: str | None = option(
+        None, text, RUN, "input", "where `dasktok stage` keeps its copies (~/.cache/dasktok/staged)", metavar="DIR")
 
     tokenizer: str | None = option(
         None, text, TOKENS, "tokenizer", "a hub name, a folder or a tokenizer.json",

@@ -25,6 +25,13 @@ def plan(given: dict[str, Any]) -> int:
     return 0
 
 
+def stage(given: dict[str, Any]) -> int:
+    from dasktok.settings import make_job
+
+    _print(dasktok.stage(**given), make_job(given).json)
+    return 0
+
+
 def status(given: dict[str, Any]) -> int:
     as_json = given.pop("json")
     _print(dasktok.status(**given), as_json)

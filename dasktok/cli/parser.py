@@ -67,6 +67,9 @@ def _json_flag(parser: argparse.ArgumentParser) -> None:
 COMMANDS = {
     "tokenize": Command("turn text into a trainer's token files", JOB_USAGE, _job_flags, commands.tokenize),
     "plan": Command("say what a job would do and cost; start and write nothing", JOB_USAGE, _job_flags, commands.plan),
+    "stage": Command(
+        "download a job's input and tokenizer, so that it needs no network", JOB_USAGE, _job_flags, commands.stage
+    ),
     "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.status),
     "verify": Command(
         "check a dataset's structure, ids and checksums", "DATASET [--against-source]", _verify_flags, commands.verify

@@ -27,8 +27,8 @@ class LoadedTokenizer:
     warnings: tuple[str, ...] = ()
 
 
-def load_tokenizer(job: Job) -> LoadedTokenizer:
-    """Load the job's tokenizer and choose the fastest engine that gives its exact ids."""
+def load_tokenizer(job: Job, copy: str | None = None) -> LoadedTokenizer:
+    """Load the job's tokenizer and choose the fastest engine that gives its exact ids. `copy` is a staged folder."""
     if job.tokenizer_type in VOCABULARY_TYPES:
         tokenizer = VOCABULARY_TYPES[job.tokenizer_type](job.vocab_file, job.merge_file)
         return _from_transformers(job, job.tokenizer_type, tokenizer, saved_file=None)
@@ -36,8 +36,8 @@ def load_tokenizer(job: Job) -> LoadedTokenizer:
         raise UsageError("Name a tokenizer with --tokenizer: a hub name, a tokenizer's folder or its tokenizer.json.")
     if os.path.isfile(job.tokenizer):
         return _from_file(job, job.tokenizer)
-    tokenizer = pretrained.load_pretrained(job.tokenizer, job.trust_remote_code)
-    return _from_transformers(job, job.tokenizer, tokenizer, pretrained.saved_tokenizer_json(job.tokenizer))
+    tokenizer = pretrained.load_pretrained(copy or job.tokenizer, job.trust_remote_code)
+    return _from_transformers(job, job.tokenizer, tokenizer, pretrained.saved_tokenizer_json(copy or job.tokenizer))
 
 
 def load_named(name: str | os.PathLike[str]) -> LoadedTokenizer:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ import msgspec
 from dasktok.engines.engine import Encoded, UnencodableText
 from dasktok.engines.recipe import Recipe
 from dasktok.errors import TokenizerError
+
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".h5", ".msgpack", ".onnx", ".gguf", ".ot", ".tflite")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,8 @@ def load_pretrained(name: str, trust_remote_code: bool) -> Any:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise TokenizerError(
             f"Cannot load the tokenizer {name}: {cause}. "
-            "Give --tokenizer a hub name (set HF_TOKEN for a gated one), a tokenizer's folder or its tokenizer.json."
+            "Give --tokenizer a hub name (set HF_TOKEN for a gated one), a tokenizer's folder or its tokenizer.json. "
+            "For a machine with no network, run `dasktok stage` first."
         ) from error
     # From a model's config.json alone, transformers builds a tokenizer with no words in it.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
@@ -127,6 +131,17 @@ def saved_tokenizer_json(name: str) -> str | None:
     file = "tokenizer.json"
     path = os.path.join(name, file) if os.path.isdir(name) else try_to_load_from_cache(name, file)
     return path if isinstance(path, str) and os.path.isfile(path) else None
+
+
+def downloaded_files(name: str) -> tuple[Path, list[Path]]:
+    """The hub cache's folder for a tokenizer already loaded, and the files in it, less any model's weights."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for file in ("tokenizer_config.json", "tokenizer.json", "config.json"):
+        if isinstance(found := try_to_load_from_cache(name, file), str):
+            folder = Path(found).parent
+            return folder, sorted(path for path in folder.iterdir() if path.is_file() and path.suffix not in _WEIGHTS)
+    raise TokenizerError(f"The files of {name} are not in the hub's cache. Give --tokenizer a folder that holds them.")
 
 
 @contextmanager

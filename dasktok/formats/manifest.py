@@ -22,6 +22,12 @@ class Input:
     lines: int
     tokens: tuple[int, ...]  # for each column
     marks: tuple[tuple[int, int], ...] = ()  # a few (byte, rows before it), at which reading can begin
+    row_range: tuple[int, int] | None = None  # the start and stop of a slice; `rows` counts only those within it
+    options: tuple[tuple[str, str], ...] = ()  # how its dataset says to read it
+
+    @property
+    def first_row(self) -> int:
+        return self.row_range[0] if self.row_range else 0
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,15 @@ def make_manifest(
         files_left_out=len(source.left_out),
         inputs=tuple(
             Input(
-                file.name, file.size, file.version, counts.rows, counts.lines, counts.tokens, tuple(marks[counts.file])
+                file.name,
+                file.size,
+                file.version,
+                counts.rows,
+                counts.lines,
+                counts.tokens,
+                tuple(marks[counts.file]),
+                file.rows,
+                file.options,
             )
             for file, counts in zip(source.files, totals, strict=True)
         ),

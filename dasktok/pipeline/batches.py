@@ -33,7 +33,7 @@ def batches_of(work: Work, share: Share, held: Any = None) -> Generator[Placed, 
         return
     rows = lines = 0
     for number, span in enumerate(share.partition.spans):
-        before = rows, lines
+        before = rows - span.file.first_row, lines  # a slice's rows come with their numbers in the whole file
         try:
             for batch in read(span, work.reading) if held is None else read_held(held, span, work.reading):
                 rows, lines = rows + batch.rows_read, lines + batch.lines_read

@@ -15,6 +15,7 @@ from dasktok.formats import FORMATS
 from dasktok.job import Job
 from dasktok.options import Decides
 from dasktok.sources import Reading, Source, Transform, check, hold, resolve
+from dasktok.staging.records import staged_tokenizer
 from dasktok.stores import absolute
 from dasktok.units import counted, readable_size
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 NO_SEPARATOR = "Documents have no separator, so a trainer that packs them cannot tell where one ends. Add --append-eod."
 # These options only say where something is. What is there stands for them in a fingerprint.
-_ADDRESSES = ("input", "transform", "tokenizer", "vocab_file", "merge_file")
+_ADDRESSES = ("input", "revision", "transform", "tokenizer", "vocab_file", "merge_file")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class Prepared:
         described = {
             "options": {name: value for name, value in options.items() if name not in _ADDRESSES},
             "recipe": dataclasses.replace(self.tokenizer.recipe, tokenizer=""),
-            "files": [(file.name, file.size, file.version) for file in self.source.files],
+            "files": [
+                (file.name, file.size, file.version, *(file.rows or ()), *file.options) for file in self.source.files
+            ],
             "transform": getattr(self.reading.transform, "fingerprint", None),
         }
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(described, order="sorted"))
@@ -81,7 +84,7 @@ def find_input(job: Job, python_input: Any) -> tuple[Source, Reading]:
 
 
 def find_tokenizer(job: Job) -> LoadedTokenizer:
-    tokenizer = load_tokenizer(job)
+    tokenizer = load_tokenizer(job, staged_tokenizer(job))
     log.info("Tokenizer  %s", tokenizer.recipe.describe())
     log.info("Engine     %s: %s", tokenizer.engine, tokenizer.reason)
     for warning in (*tokenizer.warnings, *([] if job.append_eod else [NO_SEPARATOR])):

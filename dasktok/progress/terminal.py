@@ -22,7 +22,10 @@ def figures(now: Snapshot) -> str:
         return (
             f"{'preparing' if now.stage == 'start' else 'waiting for the first tokens'}, {readable_time(now.seconds)}"
         )
-    parts = [f"{readable_count(now.documents)} docs", f"{readable_count(now.tokens)} tokens"]
+    if now.stage in ("check", "download"):
+        parts = [f"{readable_size(now.done)} of {readable_size(now.total)}"]
+    else:
+        parts = [f"{readable_count(now.documents)} docs", f"{readable_count(now.tokens)} tokens"]
     if now.rate and now.stage != "index":
         parts.append(f"{readable_size(now.rate)}/s")
     if now.seconds_left is not None:

@@ -79,7 +79,7 @@ class Dataset:
         file, number = self._find(document)
         row = int(self._file(file).origins(number // origins.BLOCK).rows[number % origins.BLOCK])
         position = int(np.searchsorted(self._first_rows, row, "right")) - 1
-        return SourceRow(inputs[position].source, row - int(self._first_rows[position]))
+        return SourceRow(inputs[position].source, inputs[position].first_row + row - int(self._first_rows[position]))
 
     def row_id(self, document: SupportsIndex) -> str | None:
         """The id that a document's row had in `id_column`; None if the job named no such column."""

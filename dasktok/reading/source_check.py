@@ -59,13 +59,15 @@ def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
     ]
     places = chance.sample(places, min(PLACES, len(places)))
     for number, start, stop, rows_before in places:
-        url, size = manifest.inputs[number].source, manifest.inputs[number].size
+        recorded = manifest.inputs[number]
+        url, size = recorded.source, recorded.size
         entry = store_for(url).stat(url)
         if not entry or entry.size != size:
             raise DatasetError(f"The input {url} {'has changed' if entry else 'is gone'}, so it cannot be compared.")
+        span = Span(0, InputFile(url, size, entry.version, recorded.row_range, recorded.options), start, stop)
         try:
             batches = list(
-                itertools.islice(read(Span(0, InputFile.of(entry), start, stop), reading), BATCHES_AT_A_PLACE)
+                itertools.islice((each for each in read(span, reading) if each.rows_read), BATCHES_AT_A_PLACE)
             )
         except BadRow as bad:
             raise DatasetError(f"The input has changed: {bad}") from None
@@ -74,7 +76,10 @@ def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
         ]
         room = SAMPLE_CHARACTERS / len(places)
         for row, cells in chance.sample(rows, len(rows)):
-            yield int(first_rows[number]) + rows_before + row, (f"row {rows_before + row:,} of {url}", cells)
+            yield (
+                int(first_rows[number]) - recorded.first_row + rows_before + row,
+                (f"row {rows_before + row:,} of {url}", cells),
+            )
             if (room := room - 200 - sum(len(str(cell)) for cell in cells)) < 0:
                 break
 

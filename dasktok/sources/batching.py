@@ -1,6 +1,7 @@
 """Gathering rows into Batches. Every kind's rows pass through here to be kept, filtered, skipped or refused."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
@@ -32,10 +33,14 @@ class Batcher:
         self._span, self._reading, self._known, self._has_lines = span, reading, known, has_lines
         self.row = 0  # the number of the next row
         self._lines_read, self._position = 0, span.start
+        self._wanted = range(*span.file.rows or (sys.maxsize,))  # other rows are numbered, and nothing more
         self._begin()
 
     def add(self, row: Row, line: int) -> None:
         """Take any row, whatever it holds."""
+        if self.row not in self._wanted:
+            self.row += 1
+            return
         reading = self._reading
         try:
             own_id = as_id(lookup(row, reading.id_column), reading.id_column) if reading.id_column else ""
@@ -53,11 +58,12 @@ class Batcher:
 
     def extend(self, cells: Sequence[list[Cell]], lines: Sequence[int], ids: Iterable[str] = ()) -> None:
         """Take rows whose cells are known to be sound."""
+        kept = slice(max(0, self._wanted.start - self.row), max(0, self._wanted.stop - self.row))
         for column, more in zip(self._cells, cells, strict=True):
-            column += more
-        self._rows += range(self.row, self.row + len(lines))
-        self._lines += lines
-        self._ids += ids
+            column += more[kept]
+        self._rows += range(self.row, self.row + len(lines))[kept]
+        self._lines += lines[kept]
+        self._ids += list(ids)[kept]
         self.row += len(lines)
 
     def saw(self, column: str) -> None:
@@ -65,6 +71,9 @@ class Batcher:
 
     def reject(self, line: int, reason: object, *, can_skip: bool = True) -> None:
         """A row cannot be skipped if it leaves in doubt where the next one starts."""
+        if can_skip and self.row not in self._wanted:
+            self.row += 1
+            return
         if self._reading.on_bad_row != "skip":
             raise BadRow(self._span, self.row, line, str(reason), self._has_lines) from None
         if not can_skip:

@@ -11,21 +11,25 @@ def check_version(file: InputFile) -> None:
     """For a worker, after it has read from the file."""
     if _can_change(file):
         now = store_for(file.url).stat(file.url)
-        if not now or (now.size, now.version) != (file.size, file.version):
+        if not now or (now.size, now.version) != (file.size, file.copy_version or file.version):
             raise _changed(file)
 
 
 def check_unchanged(job: Job, source: Source) -> None:
     """For the driver, at the end. It lists the input again, which costs no request for each file."""
     if files := [file for file in source.files if _can_change(file)]:
-        listed = set(resolve(job).files)
+        # Resolving would count a slice's rows again, or announce a staged copy again.
+        is_listed = "[" not in (job.split or "") and not any(file.origin for file in files)
+        listed = set(resolve(job).files if is_listed else ())
         for file in files:
             if file not in listed:
                 check_version(file)
 
 
 def _can_change(file: InputFile) -> bool:
-    return bool(file.version) and not file.is_held and not file.url.startswith("hf://")  # those are pinned to a commit
+    return (
+        bool(file.copy_version or file.version) and not file.is_held and not file.url.startswith("hf://")
+    )  # those are pinned to a commit
 
 
 def _changed(file: InputFile) -> InputError:

@@ -21,11 +21,19 @@ class InputFile:
     url: str
     size: int
     version: str  # changes when the content does
+    rows: tuple[int, int] | None = None  # the start and stop of a slice that takes only some of its rows
+    options: tuple[tuple[str, str], ...] = ()  # fields of a `Reading`, where its dataset decides them
+    origin: str | None = None  # for a staged copy: the original's address. `version` is the original's too
+    copy_version: str | None = None
+
+    @property
+    def first_row(self) -> int:
+        return self.rows[0] if self.rows else 0
 
     @property
     def name(self) -> str:
         """What messages and the manifest call it."""
-        return redacted(self.url)
+        return redacted(self.origin or self.url)
 
     @property
     def is_held(self) -> bool:

@@ -1,72 +1,103 @@
-"""A Hugging Face dataset, on the hub or in a folder, to the files of one split. Only the driver does this."""
+"""A Hugging Face dataset, on the hub or in a folder, to the files of its splits. Only the driver does this."""
 
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dasktok.errors import InputError
+from dasktok.job import Job
+from dasktok.sources import slices
+from dasktok.sources.cards import READABLE_BUILDERS, reader_options
 from dasktok.sources.files import DatasetOrigin, InputFile, Source, named_as_data
 from dasktok.sources.listing import is_output
+from dasktok.sources.rows import Reading
 from dasktok.stores import Entry, absolute, store_for
+from dasktok.stores.retries import RateLimited, retrying
 
 DEFAULT_SPLIT = "train"
 
+_STAGE = "Check the connection, or run `dasktok stage` with the same flags where there is one."
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _CARD_WITH_CONFIGS = re.compile(rb"\s*---\r?\n((?!---).*\n)*?configs:")
-# As a dataset's name, each of these would mean the files of that kind in the working folder.
-_READABLE_BUILDERS = ("json", "parquet", "arrow")
-# With one of these in its card, a dataset's rows are not simply those of its files.
-_READER_OPTIONS = ("field", "filters", "columns")
 
 
 def could_be_name(given: str) -> bool:
-    return bool(_NAME.fullmatch(given)) and not named_as_data(given) and given not in _READABLE_BUILDERS
+    # To `datasets`, a builder's name means the files of that kind in the working folder.
+    return bool(_NAME.fullmatch(given)) and not named_as_data(given) and given not in READABLE_BUILDERS
 
 
-def of_name(name: str, config: str | None, split: str | None) -> Source:
-    builder = _load_builder(name, config)
-    split = split or DEFAULT_SPLIT
-    urls = _data_files(builder, name, split)
-    listed = store_for(urls[0]).list(_common_folder(urls))
-    return Source(_pick(urls, listed, name), dataset=DatasetOrigin(name, builder.config.name, split, builder.hash))
+def of_name(name: str, job: Job) -> Source:
+    from dasktok.stores.hub import require_online
+
+    require_online(name)
+    return _of_repository(name, job, lambda urls: _pick(urls, store_for(urls[0]).list(_common_folder(urls)), name))
 
 
-def of_folder(
-    folder: str, entries: Sequence[Entry], config: str | None, split: str | None, output_prefix: str | None
-) -> Source | None:
+def of_folder(folder: str, entries: Sequence[Entry], job: Job, output_prefix: str | None) -> Source | None:
     """The dataset in a folder, or None if that is a plain folder of files."""
     folder = folder.rstrip("/")
     urls = {entry.url for entry in entries}
     if f"{folder}/dataset_dict.json" in urls:
-        split = split or DEFAULT_SPLIT
-        _require_split(split, _saved_field(f"{folder}/dataset_dict.json", "splits"), folder)
-        return _of_saved(folder, f"{folder}/{split}", entries, config, split)
+        splits = _saved_field(f"{folder}/dataset_dict.json", "splits")
+        return _of_saved(folder, {split: f"{folder}/{split}" for split in splits}, DEFAULT_SPLIT, entries, job)
     if {f"{folder}/state.json", f"{folder}/dataset_info.json"} <= urls:
-        saved_split = _saved_field(f"{folder}/state.json", "_split") or DEFAULT_SPLIT
-        _require_split(split or saved_split, [saved_split], folder)
-        return _of_saved(folder, folder, entries, config, saved_split)
-    card = f"{folder}/README.md"
-    if not (config or split or (card in urls and _CARD_WITH_CONFIGS.match(store_for(card).read(card)))):
+        # What was saved from a slice or a sum goes by its first split's name.
+        split = re.split(r"[\[+]", _saved_field(f"{folder}/state.json", "_split") or DEFAULT_SPLIT)[0]
+        return _of_saved(folder, {split: folder}, split, entries, job)
+    card, is_asked_for = f"{folder}/README.md", job.dataset_config or job.split or job.data_files
+    if not (is_asked_for or (card in urls and _CARD_WITH_CONFIGS.match(store_for(card).read(card)))):
         return None
     if "://" in folder:
         raise InputError(
             f"{folder} is remote, so dasktok cannot pick a split or config in it. "
             "Give --input the dataset's name, or a glob of the split's files."
         )
-    builder = _load_builder(folder, config)
-    split = split or DEFAULT_SPLIT
-    found = map(absolute, _data_files(builder, folder, split))
-    files = _pick((url for url in found if not is_output(url, output_prefix)), entries, folder)
-    return Source(files, dataset=DatasetOrigin(folder, builder.config.name, split, None))
+
+    def find(urls: list[str]) -> slices.Files:
+        return _pick((url for url in map(absolute, urls) if not is_output(url, output_prefix)), entries, folder)
+
+    return _of_repository(folder, job, find)
 
 
-def _of_saved(name: str, folder: str, entries: Sequence[Entry], config: str | None, split: str) -> Source:
-    if config:
-        raise InputError(f"{name} was written by save_to_disk, which keeps one config only. Drop --dataset-config.")
-    urls = [f"{folder}/{file['filename']}" for file in _saved_field(f"{folder}/state.json", "_data_files")]
-    return Source(_pick(urls, entries, name), dataset=DatasetOrigin(name, None, split, None))
+def _of_repository(name: str, job: Job, find: Callable[[list[str]], slices.Files]) -> Source:
+    split = job.split or DEFAULT_SPLIT
+    first_split = slices.parse(split)[0].split
+    # Chosen files make up the one split, under whichever name was asked for.
+    data_files = {DEFAULT_SPLIT if split == "all" else first_split: list(job.data_files)} if job.data_files else None
+    builder = retrying(f"list {name}", lambda: _load_builder(name, job, data_files))
+    # With no hub to ask, the library falls back on its newest cached copy, of whatever commit.
+    if builder.name == "cache":
+        raise InputError(f"The hub cannot be reached to list {name}. {_STAGE}")
+    options = reader_options(builder, name, job)
+
+    def files(urls: list[str]) -> slices.Files:
+        return [replace(file, options=options) for file in find(urls)] if urls else []
+
+    splits = {str(known): partial(files, list(urls)) for known, urls in builder.config.data_files.items()}
+    origin = DatasetOrigin(name, builder.config.name, split, None if name.startswith("/") else builder.hash)
+    return Source(slices.select(split, splits, name, _counting(job)), dataset=origin)
+
+
+def _of_saved(name: str, folders: dict[str, str], default_split: str, entries: Sequence[Entry], job: Job) -> Source:
+    if job.dataset_config or job.data_files:
+        flag = "--dataset-config" if job.dataset_config else "--data-files"
+        raise InputError(f"{name} was written by save_to_disk, which keeps one config and its files. Drop {flag}.")
+
+    def files(folder: str) -> slices.Files:
+        urls = [f"{folder}/{file['filename']}" for file in _saved_field(f"{folder}/state.json", "_data_files")]
+        return _pick(urls, entries, name)
+
+    split, splits = job.split or default_split, {split: partial(files, folder) for split, folder in folders.items()}
+    return Source(slices.select(split, splits, name, _counting(job)), dataset=DatasetOrigin(name, None, split, None))
+
+
+def _counting(job: Job) -> Reading:
+    """How to read in order to count rows: as the job will, with a stand-in for its transform."""
+    return replace(Reading.of(job), on_bad_row="skip", transform=(lambda row: "") if job.transform else None)
 
 
 def _saved_field(url: str, key: str) -> Any:
@@ -76,64 +107,46 @@ def _saved_field(url: str, key: str) -> Any:
         raise InputError(f"{url} is not as save_to_disk writes it: no {key!r}. Save the dataset again.") from None
 
 
-def _load_builder(name: str, config: str | None) -> Any:
+def _load_builder(name: str, job: Job, data_files: dict[str, list[str]] | None) -> Any:
     import datasets
 
     # Left on, this asks a second host for facts that are not needed here.
     use_export, datasets.config.USE_PARQUET_EXPORT = datasets.config.USE_PARQUET_EXPORT, False
     try:
-        return datasets.load_dataset_builder(name, config)
+        return datasets.load_dataset_builder(name, job.dataset_config, data_files=data_files, revision=job.revision)
     except Exception as error:  # the library raises many types, its HTTP client's among them
-        raise InputError(_explain(name, error)) from error
+        raise RateLimited.behind(error) or InputError(_explain(name, job, error)) from error
     finally:
         datasets.config.USE_PARQUET_EXPORT = use_export
 
 
-def _explain(name: str, error: Exception) -> str:
+def _explain(name: str, job: Job, error: Exception) -> str:
     detail = " ".join(str(error).split()).rstrip(".")
     if "is a gated dataset" in detail:
         return f"The dataset {name} is gated. Ask for access on its page, then log in with `hf auth login`."
+    if job.revision and detail.startswith("Revision"):
+        return f"The dataset {name} has no revision {job.revision!r}. Give --revision a branch, a tag or a commit."
     if type(error).__name__ == "DatasetNotFoundError":
         return (
             f"--input {name} is neither a path that exists nor a dataset on the Hugging Face hub. "
             "Check the spelling; for a private dataset, log in with `hf auth login`."
         )
     if "scripts are no longer supported" in detail:
-        return f"The dataset {name} needs a loading script. Give --input its data files instead."
+        return (
+            f"The dataset {name} needs a loading script, which dasktok never runs. Give --input its data files, as in "
+            f"'{'' if name.startswith('/') else 'hf://datasets/'}{name}/**/*.jsonl', or try the hub's Parquet copy "
+            "with --revision refs/convert/parquet."
+        )
+    if job.data_files and isinstance(error, FileNotFoundError):
+        return f"--data-files finds no data in {name} ({detail}). Give paths or globs within the dataset."
     if isinstance(error, ValueError) and "config" in detail.lower():
         return f"Choose one of the configs of {name} with --dataset-config. {detail.partition(' Example')[0]}."
     if name.startswith("/"):
         return f"{name} cannot be read as a Hugging Face dataset ({detail}). Give --input a glob of its data files."
     return (
         f"--input {name} is not a path that exists, and the Hugging Face hub gave no such dataset ({detail}). "
-        "Check the path, or the connection."
+        f"Check the path. {_STAGE}"
     )
-
-
-def _data_files(builder: Any, name: str, split: str) -> list[str]:
-    # With no hub to ask, the library falls back on its newest cached copy, of whatever commit.
-    if builder.name == "cache":
-        raise InputError(f"The hub cannot be reached to list {name}. Connect, or give --input a local copy.")
-    if builder.name not in _READABLE_BUILDERS:
-        raise InputError(
-            f"The dataset {name} is made of {builder.name} files, which dasktok does not read. "
-            "Load it with `datasets`, call save_to_disk, and give --input that folder."
-        )
-    for option in _READER_OPTIONS:
-        if getattr(builder.config, option, None):
-            raise InputError(
-                f"The card of {name} sets the reader option {option!r}, which dasktok does not apply. "
-                "Load it with `datasets`, call save_to_disk, and give --input that folder."
-            )
-    _require_split(split, [str(known) for known in builder.config.data_files], name)
-    if urls := list(builder.config.data_files[split]):
-        return urls
-    raise InputError(f"The split {split!r} of {name} has no files. Choose another with --split.")
-
-
-def _require_split(split: str, splits: Collection[str], name: str) -> None:
-    if split not in splits:
-        raise InputError(f"{name} has no split {split!r}. Choose one with --split: {', '.join(splits)}.")
 
 
 def _common_folder(urls: list[str]) -> str:

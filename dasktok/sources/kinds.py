@@ -2,12 +2,13 @@
 
 import heapq
 import logging
+import math
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from dasktok.errors import InputError
 from dasktok.sources import delimited
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Kind(Protocol):
-    """What the module of a kind defines."""
+    """What the module of a kind defines. One whose files say how many rows they have adds `stated_rows(content)`."""
 
     def read(self, content: Content, span: Span, reading: Reading) -> Iterator[Batch]: ...
 
@@ -64,8 +65,10 @@ SEARCH_SECONDS = 10
 
 def read(span: Span, reading: Reading) -> Iterator[Batch]:
     """The rows that the span owns. The batches' `stored_bytes` add up to `owned_bytes`."""
-    content = Content(span.file, reading.encoding)
-    kind = _kind_of(content, reading)
+    content, kind, reading = _open(span.file, reading)
+    if span.file.rows:
+        yield from () if span.start else _of_slice(kind.read(content, span, reading), span.file, *span.file.rows)
+        return
     unreported = span.size if span.is_whole else kind.owned_bytes(content, span, reading)
     for batch in kind.read(content, span, reading):
         share = min(batch.stored_bytes, unreported)
@@ -79,8 +82,36 @@ def owned_bytes(span: Span, reading: Reading) -> int:
     """The stored bytes that reading the span really takes in. For a whole file, it costs no request."""
     if span.is_whole:
         return span.size
-    content = Content(span.file, reading.encoding)
-    return _kind_of(content, reading).owned_bytes(content, span, reading)
+    if span.file.rows:
+        return span.all_or_nothing
+    content, kind, reading = _open(span.file, reading)
+    return kind.owned_bytes(content, span, reading)
+
+
+def count_rows(file: InputFile, reading: Reading, enough: float = math.inf) -> int:
+    """The file's rows, skipped ones too. Counting may end once there are more than `enough`."""
+    content, kind, reading = _open(file, reading)
+    if stated_rows := getattr(kind, "stated_rows", None):
+        return int(stated_rows(content))
+    rows = 0
+    try:
+        for batch in kind.read(content, Span(0, file, 0, file.size), reading):
+            if (rows := rows + batch.rows_read) > enough:
+                break
+    except BadRow as bad:
+        raise bad.located(0, 0) from None
+    return rows
+
+
+def _of_slice(batches: Iterator[Batch], file: InputFile, start: int, stop: int) -> Iterator[Batch]:
+    """Ends with the slice's last row. The file's size is shared among the slice's rows, so that progress is even."""
+    rows = 0
+    for batch in batches:
+        before, rows = rows, rows + batch.rows_read
+        yield replace(batch, stored_bytes=file.size * rows // (stop - start) - file.size * before // (stop - start))
+        if rows == stop - start:
+            return
+    raise InputError(f"{file.name} no longer has the {stop:,} rows that were counted in it. Run again.")
 
 
 def check(source: Source, reading: Reading) -> None:
@@ -99,8 +130,8 @@ def check(source: Source, reading: Reading) -> None:
 
 def missing_column(file: InputFile, column: str, reading: Reading) -> InputError:
     """The error for a file that has rows, none of them with the column."""
-    content = Content(file, reading.encoding)
-    return no_such_column(file, column, _kind_of(content, reading).column_names(content), reading)
+    content, kind, reading = _open(file, reading)
+    return no_such_column(file, column, kind.column_names(content), reading)
 
 
 def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
@@ -110,6 +141,8 @@ def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
     for batch in read(Span(0, file, 0, file.size), reading):
         if not len(batch.rows) and time.monotonic() <= deadline:
             continue
+        if file.rows and not batch.rows_read:  # the slice begins too far in
+            return
         if reading.id_column and batch.ids and not has_rows and not any(batch.ids):
             _require_id_column(file, reading.id_column, reading)
         has_rows = True
@@ -126,10 +159,16 @@ def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
 
 def _require_id_column(file: InputFile, column: str, reading: Reading) -> None:
     """For a file whose early rows have no ids. A header has been matched already; there the ids are just empty."""
-    content = Content(file, reading.encoding)
-    kind = _kind_of(content, reading)
+    content, kind, reading = _open(file, reading)
     if kind is not delimited and column not in (names := kind.column_names(content)):
         raise no_such_column(file, column, names, reading)
+
+
+def _open(file: InputFile, reading: Reading) -> tuple[Content, Kind, Reading]:
+    options: dict[str, Any] = dict(file.options)
+    reading = replace(reading, **options)
+    content = Content(file, reading.encoding)
+    return content, _kind_of(content, reading), reading
 
 
 def _kind_of(content: Content, reading: Reading) -> Kind:

@@ -27,6 +27,11 @@ def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
         return sum(_stored_bytes(group) for _, group in _owned_groups(file.metadata, span))
 
 
+def stated_rows(content: Content) -> int:
+    with _open(content) as file:
+        return int(file.metadata.num_rows)
+
+
 def column_names(content: Content) -> list[str]:
     with _open(content) as file:
         return columnar.column_names(file.schema_arrow)

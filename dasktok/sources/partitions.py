@@ -46,7 +46,7 @@ class Partition:
 
 
 def partition(source: Source, size: int) -> list[Partition]:
-    """Cover the files, in order, with partitions of at most `size` bytes. Only a compressed file makes a bigger one."""
+    """Cover the files, in order, with partitions of at most `size` bytes. A compressed or sliced file is never cut."""
     groups: list[list[Span]] = []
     room = 0
     for file_index, file in enumerate(source.files):
@@ -60,6 +60,6 @@ def partition(source: Source, size: int) -> list[Partition]:
 
 
 def _cut(file_index: int, file: InputFile, size: int) -> Iterator[Span]:
-    count = 1 if file.size <= size or named_as_compressed(file.name) else -(-file.size // size)
+    count = 1 if file.size <= size or file.rows or named_as_compressed(file.name) else -(-file.size // size)
     for start, stop in pairwise(file.size * cut // count for cut in range(count + 1)):
         yield Span(file_index, file, start, stop)

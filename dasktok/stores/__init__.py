@@ -58,6 +58,10 @@ def _store(scheme: str, variables: tuple[tuple[str, str], ...], pid: int) -> Sto
 
         is_s3 = scheme == "s3" and ".r2.cloudflarestorage.com" not in (endpoint_of(scheme, settings) or "")
         return S3(scheme, settings) if is_s3 else R2(scheme, settings)
+    if scheme == "hf":
+        from dasktok.stores.hub import Hub
+
+        return Hub(scheme, settings)
     from dasktok.stores.generic import Generic
 
-    return Generic(scheme, settings)
+    return Generic(scheme)

@@ -14,7 +14,11 @@ _FILES = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "GO
 _OF_AN_ACCOUNT = ("ENDPOINT_URL", "PROFILE", "REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
 _AWS = (*(f"AWS_{name}" for name in (*_OF_AN_ACCOUNT, "ENDPOINT_URL_S3", "DEFAULT_REGION")), *_FILES[:3])
 _GOOGLE = ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST")
-_VARIABLES = {"gs": _GOOGLE, "gcs": _GOOGLE, "hf": ("HF_TOKEN",)} | dict.fromkeys(("file", *WEB_SCHEMES), ())
+_VARIABLES: dict[str, tuple[str, ...]] = {
+    "gs": _GOOGLE,
+    "gcs": _GOOGLE,
+    "hf": ("HF_TOKEN", "HF_ENDPOINT"),
+} | dict.fromkeys(("file", *WEB_SCHEMES), ())
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,18 @@ _adopted: dict[str, Access] = {}
 
 
 def access_for(urls: Iterable[str]) -> Access:
-    return Access({scheme: settings_for(scheme) for scheme in set(map(scheme_of, urls))})
+    settings = {scheme: settings_for(scheme) for scheme in set(map(scheme_of, urls))}
+    if "hf" in settings:
+        settings["hf"] = {**hub_login(), **settings["hf"]}
+    return Access(settings)
+
+
+def hub_login() -> Settings:
+    """What `hf auth login` saved, in a home folder that a worker may not have."""
+    from huggingface_hub import constants, get_token
+
+    token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+    return {"HF_TOKEN": token} if token else {}
 
 
 def adopt(access: Access) -> None:

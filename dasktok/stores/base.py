@@ -45,6 +45,10 @@ class Store:
     def __init__(self, scheme: str) -> None:
         self.scheme = scheme
 
+    def pinned(self, url: str) -> str:
+        """An address for what `url` holds now that will never hold anything else, where the store has such."""
+        return url
+
     def stat(self, url: str) -> Entry | None:
         raise NotImplementedError
 

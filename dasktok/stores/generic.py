@@ -1,4 +1,4 @@
-"""Any other scheme that fsspec knows, such as `hf://`, for reading."""
+"""Any other scheme that fsspec knows, for reading."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import fsspec
 
 from dasktok.errors import StoreError
-from dasktok.stores.access import Settings, variable_prefix
+from dasktok.stores.access import variable_prefix
 from dasktok.stores.base import Entry, Missing, Store
-from dasktok.stores.retries import TRANSIENT_STATUSES, Transient, retrying
+from dasktok.stores.retries import TRANSIENT_STATUSES, RateLimited, Transient, retrying
 
 T = TypeVar("T")
 LARGEST_REQUEST = 32 << 20
@@ -18,10 +18,10 @@ _BROKEN_CONNECTIONS = {"ConnectionError", "TimeoutError", "TransportError", "Cli
 
 
 class Generic(Store):
-    def __init__(self, scheme: str, settings: Settings) -> None:
+    def __init__(self, scheme: str, **options: Any) -> None:
         super().__init__(scheme)
         try:
-            self.fs = fsspec.filesystem(scheme, **({"token": settings["HF_TOKEN"]} if "HF_TOKEN" in settings else {}))
+            self.fs = fsspec.filesystem(scheme, **options)
         except (ValueError, ImportError) as error:
             raise StoreError(
                 f"Cannot open {scheme}:// addresses: {error}. "
@@ -30,16 +30,16 @@ class Generic(Store):
 
     def stat(self, url: str) -> Entry | None:
         with contextlib.suppress(Missing):
-            return self._entry(_ask(f"look up {url}", lambda: self.fs.info(url)))
+            return self._entry(ask(f"look up {url}", lambda: self.fs.info(url)))
         return None
 
     def list(self, folder: str) -> Sequence[Entry]:
         with contextlib.suppress(Missing):
-            return self._entries(_ask(f"list {folder}", lambda: self.fs.find(folder, detail=True)))
+            return self._entries(ask(f"list {folder}", lambda: self.fs.find(folder, detail=True)))
         return []
 
     def glob(self, pattern: str) -> Sequence[Entry]:
-        return self._entries(_ask(f"list {pattern}", lambda: self.fs.glob(pattern, detail=True)))
+        return self._entries(ask(f"list {pattern}", lambda: self.fs.glob(pattern, detail=True)))
 
     def _entries(self, found: Mapping[str, Mapping[str, Any]]) -> Sequence[Entry]:
         return sorted(map(self._entry, found.values()), key=lambda entry: entry.url)
@@ -59,7 +59,7 @@ class Generic(Store):
                 yield from (data[offset : offset + chunk] for offset in range(0, len(data), chunk))
 
 
-def _ask(what: str, call: Callable[[], T]) -> T:
+def ask(what: str, call: Callable[[], T]) -> T:
     return retrying(what, _explained(what)(call))
 
 
@@ -67,9 +67,11 @@ def _ask(what: str, call: Callable[[], T]) -> T:
 def _explained(what: str) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError:
-        raise Missing(f"Cannot {what}: it does not exist.") from None
     except Exception as error:
+        if limited := RateLimited.behind(error):
+            raise limited from None
+        if isinstance(error, FileNotFoundError):
+            raise Missing(f"Cannot {what}: it does not exist.") from None
         status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
         if status in TRANSIENT_STATUSES:
             raise Transient(f"the server answered {status}") from None

@@ -29,8 +29,11 @@ class HttpClient:
         self._has_answered = True
         if response.status_code in TRANSIENT_STATUSES:
             response.close()
-            raise Transient(f"the server answered {response.status_code}")
+            raise self.refusal(response)
         return response
+
+    def refusal(self, response: Response) -> Transient:
+        return Transient(f"the server answered {response.status_code}")
 
     def body(self, what: str, response: Response, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
         """The stored bytes of a range, even from a server that sent the whole file or only some of the range."""

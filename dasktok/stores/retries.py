@@ -2,9 +2,10 @@
 
 import logging
 import random
+import re
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Self, TypeVar
 
 from dasktok.errors import StoreError
 
@@ -14,6 +15,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 120.0
 # An address that has never answered is more likely wrong than busy.
 FIRST_CONTACT_SECONDS = 10.0
+# The hub rations requests over several minutes, and a cluster's workers share the ration.
+RATE_LIMIT_SECONDS = 3600.0
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 15.0
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
@@ -22,9 +25,31 @@ TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523
 class Transient(Exception):
     """A failure that may pass. Its text goes to the log, so it holds no address."""
 
+    least_pause = 0.0
+
 
 class NeverReached(Transient):
     """No connection could be made, and none ever was."""
+
+
+class RateLimited(Transient):
+    """The hub's ration of requests is used up."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        super().__init__("the rate limit is reached (429), which `dasktok stage` avoids by downloading once")
+        retry_after, window = headers.get("Retry-After", ""), headers.get("RateLimit", "")
+        stated = re.fullmatch(r"\s*([0-9.]*[0-9])\s*", retry_after) or re.search(r"\bt=([0-9]+)", window)
+        self.least_pause = float(stated[1]) if stated and stated[1].count(".") < 2 else LONGEST_PAUSE_SECONDS
+
+    @classmethod
+    def behind(cls, error: BaseException | None) -> Self | None:
+        """The rate limit that a library's error comes from, if it does."""
+        while error:
+            response = getattr(error, "response", None)
+            if response is not None and getattr(response, "status_code", None) == 429:
+                return cls(response.headers)
+            error = error.__cause__ or error.__context__
+        return None
 
 
 class Backoff:
@@ -40,7 +65,9 @@ class Backoff:
     def pause(self, failure: Transient) -> None:
         self._since = self._since if self._failures else time.monotonic()
         self._failures += 1
-        patience = FIRST_CONTACT_SECONDS if isinstance(failure, NeverReached) else PATIENCE_SECONDS
+        patience = {NeverReached: FIRST_CONTACT_SECONDS, RateLimited: RATE_LIMIT_SECONDS}.get(
+            type(failure), PATIENCE_SECONDS
+        )
         left = self._since + patience - time.monotonic()
         if left <= 0:
             raise StoreError(
@@ -48,7 +75,8 @@ class Backoff:
                 "address, then run the same command again: finished work is kept."
             ) from None
         longest = min(LONGEST_PAUSE_SECONDS, FIRST_PAUSE_SECONDS * 2 ** min(self._failures - 1, 16))
-        seconds = min(left, longest * random.uniform(0.5, 1))  # so that throttled workers do not return together
+        # Uneven, so that throttled workers do not return together.
+        seconds = min(left, failure.least_pause + longest * random.uniform(0.5, 1))
         log.warning("Could not %s: %s. Trying again in %.1f s.", self.what, failure, seconds)
         time.sleep(seconds)
 

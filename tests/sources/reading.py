@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 from dasktok import sources
+from dasktok.job import Job
 
 
 @dataclass
@@ -20,8 +20,7 @@ class Result:
 
 def resolve(*inputs, split=None, dataset_config=None, output_prefix="/nowhere/out", **more):
     options = {"split": split, "dataset_config": dataset_config, "output_prefix": str(output_prefix)}
-    options |= {"include": (), "exclude": (), "input_format": None, **more}
-    return sources.resolve(SimpleNamespace(input=tuple(map(str, inputs)), **options))
+    return sources.resolve(Job(input=tuple(map(str, inputs)), tokenizer="-", **options, **more))
 
 
 def read_all(source, columns=("text",), size=1 << 30, **options):

@@ -1,9 +1,6 @@
 import gzip
 import io
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from unittest.mock import patch
+import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +8,7 @@ import pytest
 
 from dasktok.errors import InputError
 from dasktok.sources import DatasetOrigin
-from tests.sources.reading import jsonl, resolve, texts, write
+from tests.sources.reading import jsonl, read_all, resolve, texts, write
 
 CARD = """---
 configs:
@@ -34,13 +31,8 @@ FILES = {
 }
 
 
-@pytest.fixture(scope="module")
-def call(hub):
-    """Calls a function in a process whose clients know only the tests' hub."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with patch.dict(os.environ, hub.env):
-            pool.submit(int).result()
-        yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
+def card(**options):
+    return f"---\nconfigs:\n- {json.dumps({'config_name': 'default', **options})}\n---\n"
 
 
 @pytest.fixture(params=["hub", "folder"])
@@ -105,7 +97,8 @@ def test_an_empty_file_on_the_hub_has_no_rows(call, hub):
         ("absent", None, "neither a path that exists nor a dataset"),
         ("gated", {"README.md": "", "a.jsonl": jsonl("a")}, "gated.*hf auth login"),
         ("scripted", {"scripted.py": "", "a.jsonl": jsonl("a")}, "loading script"),
-        ("sheets", {"a.csv": "text\na\n"}, "made of csv files"),
+        ("piped", {"README.md": card(data_files="a.csv", sep="|"), "a.csv": "text|n\na|1\n"}, "option 'sep'"),
+        ("ended", {"README.md": card(data_files="a.txt", keep_linebreaks=True), "a.txt": "a"}, "'keep_linebreaks'"),
         (
             "wrapped",
             {"README.md": "---\nconfigs:\n- {config_name: a, data_files: a.json, field: rows}\n---\n", "a.json": "{}"},
@@ -118,6 +111,56 @@ def test_a_dataset_that_cannot_be_read_says_why(call, hub, name, files, message)
         hub.publish(f"tests/{name}", files, gated=name == "gated")
     with pytest.raises(InputError, match=message):
         call(resolve, f"tests/{name}")
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "expected"),
+    [
+        ("sheets", {"a.csv": 'n,text\n1,NA\n2,"a,b"\n'}, ["NA", "a,b"]),
+        ("tabs", {"a.tsv": "n\ttext\n1\ta,b\n"}, ["a,b"]),
+        ("lines", {"a.txt": '{"text": "a"}\n\nb\n'}, ['{"text": "a"}', "", "b"]),
+        ("whole", {"README.md": card(data_files="a.txt", sample_by="document"), "a.txt": "a\nb"}, ["a\nb"]),
+        ("latin", {"README.md": card(data_files="a.txt", encoding="latin-1"), "a.txt": b"caf\xe9\n"}, ["café"]),
+    ],
+)
+def test_csv_and_text_datasets_are_read_as_their_cards_say(call, hub, name, files, expected):
+    hub.publish(f"tests/{name}", files)
+    assert call(texts, f"tests/{name}") == expected
+
+
+def test_slices_sums_and_data_files_choose_rows(call, dataset):
+    assert call(texts, dataset, dataset_config="en", split="test+train[-1:]") == ["held out", "third"]
+    assert call(texts, dataset, dataset_config="en", split="all") == ["first", "second", "third", "held out"]
+    assert call(texts, dataset, data_files=("fr/*", "en/z.jsonl")) == ["premier", "first"]
+    with pytest.raises(InputError, match="--data-files finds no data"):
+        call(resolve, dataset, data_files=("de/a.jsonl",))
+
+
+def test_a_revision_gives_that_commits_rows(call, hub):
+    old = hub.publish("tests/edited", {"a.jsonl": jsonl("old")})
+    new = hub.publish("tests/edited", {"a.jsonl": jsonl("new")})
+    assert call(texts, "tests/edited", revision=old) == ["old"]
+    assert call(resolve, "tests/edited", revision=old).dataset.commit == old
+    assert (
+        call(resolve, "hf://datasets/tests/edited/*.jsonl").files[0].url == f"hf://datasets/tests/edited@{new}/a.jsonl"
+    )
+    with pytest.raises(InputError, match="no revision 'v9'"):
+        call(resolve, "tests/edited", revision="v9")
+
+
+def test_reading_asks_nothing_of_the_api(call, hub):
+    hub.publish("tests/direct", {"a #1.jsonl": jsonl("a", "b")})
+    source, before = call(resolve, "tests/direct"), len(hub.requests)
+    assert call(read_all, source).cells == [["a", "b"]]
+    assert {(method, "/resolve/" in path) for method, path in hub.requests[before:]} == {("GET", True)}
+
+
+@pytest.mark.parametrize("piece", ["api/datasets/tests/busy", "/tree/", "a.jsonl"])
+def test_the_rate_limit_is_waited_out(call, hub, piece):
+    hub.publish("tests/busy", {"a.jsonl": jsonl(piece)})
+    hub.limited = {piece: 2}
+    assert call(texts, "tests/busy") == [piece]
+    assert hub.limited == {piece: 0}
 
 
 @pytest.fixture(scope="module")

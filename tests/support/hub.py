@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+import multiprocessing
+import os
 import re
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
+from unittest.mock import patch
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
+TOKEN = "hf_of_the_tests"
 ROUTE = re.compile(
     r"(/api)?/datasets/(?P<name>[^/]+/[^/]+)(/(?P<action>resolve|revision|tree|paths-info)/(?P<revision>[^/]+))?"
     r"/?(?P<path>.*)"
@@ -37,11 +42,15 @@ class Hub:
     env: dict = field(default_factory=dict)
     repositories: dict = field(default_factory=dict)
     requests: list = field(default_factory=list)
+    tokens_seen: list = field(default_factory=list)  # (host, Authorization header)
+    limited: dict = field(default_factory=dict)  # a piece of a path, and how many more such requests get a 429
+    commits: dict = field(default_factory=dict)
 
     def publish(self, name, files, gated=False):
         """Serve `files` (path to bytes or text) as the dataset `name`, and return its commit."""
         files = {path: data.encode() if isinstance(data, str) else data for path, data in files.items()}
         self.repositories[name] = Repository(files, sha(repr(files).encode()), gated)
+        self.commits[self.repositories[name].commit] = self.repositories[name]
         return self.repositories[name].commit
 
 
@@ -57,7 +66,7 @@ def hub(tmp_path_factory):
                 "HF_HUB_DISABLE_TELEMETRY": "1",
                 "HF_HUB_DISABLE_XET": "1",
                 "HF_UPDATE_DOWNLOAD_COUNTS": "0",
-                "no_proxy": "127.0.0.1",
+                "no_proxy": "127.0.0.1,localhost",
             }
         )
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -65,15 +74,30 @@ def hub(tmp_path_factory):
         server.shutdown()
 
 
+@pytest.fixture(scope="session")
+def call(hub):
+    """Calls a function in a process whose clients know only the tests' hub."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with patch.dict(os.environ, hub.env):
+            pool.submit(int).result()
+        yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
+
+
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         self.server.hub.requests.append((self.command, self.path))
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
-        url = urlsplit(self.path)
+        hub, url = self.server.hub, urlsplit(self.path)
+        hub.tokens_seen.append((self.headers["Host"], self.headers["Authorization"]))
+        for piece, left in hub.limited.items():
+            if left and piece in self.path:
+                hub.limited[piece] -= 1
+                return self.send(429, b"", {"Retry-After": 0})
         route = ROUTE.fullmatch(url.path)
         repository = route and self.server.hub.repositories.get(route["name"])
         if not repository:
             return self.refuse(404, "RepoNotFound")
+        repository = hub.commits.get(route["revision"], repository)
         if route["revision"] not in (None, "main", repository.commit):
             return self.refuse(404, "RevisionNotFound")
         path = unquote(route["path"])
@@ -91,8 +115,13 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = answer
 
     def send_file(self, repository, path):
-        if repository.gated:
-            return self.refuse(401, "GatedRepo")
+        if repository.gated and not self.path.endswith("?signed"):
+            if self.headers["Authorization"] != f"Bearer {TOKEN}":
+                return self.refuse(401, "GatedRepo")
+            if self.command == "GET" and path.endswith(".jsonl"):  # data comes from another host, as on the real hub
+                return self.send(
+                    302, b"", {"Location": f"http://localhost:{self.server.server_port}{self.path}?signed"}
+                )
         if path not in repository.files:
             return self.refuse(404, "EntryNotFound")
         data = repository.files[path]
@@ -100,6 +129,8 @@ class Handler(BaseHTTPRequestHandler):
         if not (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
             return self.send(200, data, headers)
         start = int(wanted[1])
+        if start >= len(data):
+            return self.send(416, b"", headers)
         part = data[start : int(wanted[2] or len(data)) + 1]
         self.send(206, part, headers | {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"})
 

@@ -1,0 +1,1 @@
+"""Local copies of a job's remote input and tokenizer: `download` makes them, and `records` finds them for a run."""
