@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dasktok.errors import DasktokError, UsageError
+from dasktok.progress.ranks import RankedLogger
 
 if TYPE_CHECKING:
     from dasktok.api import open, plan, stage, status, tokenize, verify
@@ -15,13 +16,17 @@ __all__ = [
     "Dataset",
     "UsageError",
     "__version__",
-    "open",
+    "log", "open",
     "plan",
     "stage",
+
+log = RankedLogger()
     "status",
     "tokenize",
     "verify",
 ]
+
+log = RankedLogger()
 
 
 def __getattr__(name: str) -> Any:

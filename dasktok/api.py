@@ -3,12 +3,14 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from dasktok.errors import UsageError
 from dasktok.progress.console import console_logging
 from dasktok.reading.dataset import Dataset
 from dasktok.reading.locate import locate
 from dasktok.settings import make_job
 
 if TYPE_CHECKING:
+    from dasktok.clusters.detach import Detached
     from dasktok.job import Job
     from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.report import Report
@@ -22,13 +24,16 @@ def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Datase
 
     `input` is a path, a glob, a URL or a dataset's name, a list of those, a `datasets.Dataset` or a dask bag.
     Every flag of the command line is a keyword here, with underscores for dashes. What is not given comes from
-    `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster.
+    `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster. With `detach`, the
+    result is not the dataset but a note of the submitted job.
 
         data = dasktok.tokenize("corpus/*.jsonl", tokenizer="openai-community/gpt2",
                                 output_prefix="out/web", append_eod=True)
     """
     with console_logging():
         job, python_input = _job(input, options)
+        if job.detach:
+            return detach(job, client, python_input)  # type: ignore[return-value]
         report = run(job, client, python_input)
     return Dataset(locate(report.output_prefix).of_column(None), report)
 
@@ -59,6 +64,18 @@ def _job(input: Any, options: dict[str, Any]) -> tuple["Job", Any]:
     if is_python_input(input):
         return make_job({"input": f"<{type(input).__name__}>", **options}), input
     return make_job({"input": input, **options}), None
+
+
+def detach(job: "Job", client: Any = None, python_input: Any = None) -> "Detached":
+    from dasktok.clusters.detach import detach
+    from dasktok.pipeline.prepare import completed, find_input, find_tokenizer
+
+    if client is not None or python_input is not None:
+        raise UsageError("A detached run outlives this process, so it can use neither a client nor a Python object.")
+    job = completed(job)
+    find_input(job, None)  # a mistake should not wait in the queue to be found
+    find_tokenizer(job)
+    return detach(job)
 
 
 def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":

@@ -23,6 +23,7 @@ from dasktok.options import (
     text_encoding,
     texts,
 )
+from dasktok.progress import ranks
 
 TOKENS, LAYOUT, RUN = Decides
 
@@ -143,6 +144,8 @@ class Job:
         None, text, RUN, "cluster", "the network on which the nodes reach this machine, such as ib0", metavar="NAME")
     workers: int | None = option(
         None, positive, RUN, "cluster", "local processes (the cores that this process may use)", metavar="N")
+    detach: bool = option(
+        False, switch, RUN, "cluster", "submit the driver itself as a SLURM job, and return")
     partition_size: int | None = option(
         None, size, RUN, "cluster", "input for one task, such as 64MB (chosen from the input and the cluster)",
         metavar="SIZE")
@@ -150,6 +153,11 @@ class Job:
     log_interval: float = option(
         10.0, seconds, RUN, "display", "seconds between progress lines off a terminal (10); 0 shows no progress",
         metavar="S")
+    log_filter: str | None = option(
+        None, ranks.log_filter, RUN, "display", "whose information is shown: rank0_only (default), local_rank0_only, "
+        "all_ranks, global ranks (0,5) or local ranks (local:0,1)", metavar="RANKS")
+    log_dir: str | None = option(
+        None, text, RUN, "display", "keep a full log of the driver and of each worker here", metavar="DIR")
     json: bool = option(
         False, switch, RUN, "display", "print the result as one JSON object")
     # fmt: on

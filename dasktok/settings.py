@@ -39,6 +39,8 @@ def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
 def _from_variables(environment: Mapping[str, str]) -> dict[str, Any]:
     known = {f"DASKTOK_{name.upper()}": option for name, option in _BY_NAME.items()}
     values = {}
+    if raw := environment.get("LOG_FILTER_TYPE"):  # OLMo's name
+        values["log_filter"] = OPTIONS["log_filter"].value(raw, "LOG_FILTER_TYPE")
     for variable, raw in sorted(environment.items()):
         if not variable.startswith("DASKTOK_") or variable == CONFIG_VARIABLE or not raw:
             continue
@@ -75,7 +77,8 @@ def _from_file(config: str | os.PathLike[str] | None) -> dict[str, Any]:
             log.warning("%s in %s is ignored: give %s on the command line.", key, path, option.flag)
         elif raw is not None:
             values[option.name] = option.value(raw, f"{key} in {path}")
-    log.info("Settings   %s", path)
+    if values:
+        log.info("Settings   %s", path)
     return values
 
 

@@ -1,5 +1,6 @@
 """One function for each command. Each imports what it needs, and returns the exit status."""
 
+import contextlib
 import dataclasses
 import json
 from typing import Any
@@ -8,11 +9,20 @@ import dasktok
 
 
 def tokenize(given: dict[str, Any]) -> int:
-    from dasktok.api import run
+    from dasktok import api
+    from dasktok.clusters.srun import Step, leading, serve
     from dasktok.settings import make_job
 
-    job = make_job(given)
-    _print(run(job), job.json)
+    job, step = make_job(given), Step.here()
+    as_one_cluster = step if job.cluster == "local" and not job.detach else None
+    if step and step.rank:
+        if as_one_cluster:
+            serve(step, job.interface)
+    elif job.detach:
+        _print(api.detach(job), job.json)
+    else:
+        with leading(as_one_cluster, job.interface) if as_one_cluster else contextlib.nullcontext() as client:
+            _print(api.run(job, client), job.json)
     return 0
 
 

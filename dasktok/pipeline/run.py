@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from dasktok.clusters import open_cluster
@@ -20,6 +21,7 @@ from dasktok.pipeline.stages import run_stages
 from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
 from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.events import listening
+from dasktok.progress.logs import LogFiles, keeping_logs, relaying
 from dasktok.progress.tracker import Tracker
 from dasktok.sources import check_unchanged
 from dasktok.stores import access_for
@@ -29,7 +31,11 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, tracker: Tracker, client: Any = None, python_input: Any = None) -> Report:
-    job = completed(job)
+    with keeping_logs(job.log_dir) as files:
+        return _run(completed(job), tracker, client, python_input, files)
+
+
+def _run(job: Job, tracker: Tracker, client: Any, python_input: Any, files: LogFiles | None) -> Report:
     workspace = Workspace(job.output_prefix)
     source, reading = find_input(job, python_input)
     with open_cluster(job, client) as cluster:
@@ -43,11 +49,11 @@ def run_job(job: Job, tracker: Tracker, client: Any = None, python_input: Any = 
         check_file_size(prepared)
         holder = Holder.here(tracker.run_id, prepared.fingerprint, prepared.shards_fingerprint)
         with holding(workspace, holder, tracker.snapshot) as lease:
-            manifest, shard_counts = _run_holding(Context(prepared, lease, cluster, tracker))
+            manifest, shard_counts = _run_holding(Context(prepared, lease, cluster, tracker), files)
     return make_report(workspace.prefix, manifest, shard_counts, tracker)
 
 
-def _run_holding(run: Context) -> tuple[Manifest, tuple[int, int] | None]:
+def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[int, int] | None]:
     job, workspace, cluster, fingerprint = run.job, run.workspace, run.cluster, run.prepared.fingerprint
     manifest = standing_manifest(workspace, job.overwrite)
     if manifest and is_finished(workspace, manifest, fingerprint):
@@ -63,8 +69,7 @@ def _run_holding(run: Context) -> tuple[Manifest, tuple[int, int] | None]:
         log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
         if cluster.dashboard:
             log.info("Dashboard  %s", cluster.dashboard)
-        plugin = RunPlugin(run.tracker.run_id, access_for([workspace.prefix, *(file.url for file in run.source.files)]))
-        with listening(cluster.client, run.tracker), plugged_in(cluster.client, plugin):
+        with _in_touch_with_workers(run, files):
             ready = run_stages(run, plan)
         check_unchanged(job, run.source)
         run.tracker.begin("publish", 0)
@@ -78,6 +83,18 @@ def _run_holding(run: Context) -> tuple[Manifest, tuple[int, int] | None]:
         raise
     workspace.clear()
     return ready.manifest, (ready.shards_written, ready.shards_reused)
+
+
+@contextlib.contextmanager
+def _in_touch_with_workers(run: Context, files: LogFiles | None) -> Iterator[None]:
+    client, run_id = run.cluster.client, run.tracker.run_id
+    access = access_for([run.workspace.prefix, *(file.url for file in run.source.files)])
+    with (
+        listening(client, run.tracker),
+        relaying(client, run_id, run.job.log_filter, files),
+        plugged_in(client, RunPlugin(run_id, access, logging.DEBUG if files else logging.INFO)),
+    ):
+        yield
 
 
 def _keep_what_a_rerun_can_use(workspace: Workspace) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import operator
 import secrets
+import socket
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +122,13 @@ def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
             return record
         log.warning("The shard of partition %d was damaged, and is being made again.", share.partition.index)
         workspace.store.delete([url])
-    record = _unpack(work, share) if needs_unpacking(work, share) else _write_shards(work, share, batches)
+    log.debug("Began %s.", share)
+    try:
+        record = _unpack(work, share) if needs_unpacking(work, share) else _write_shards(work, share, batches)
+    except Exception as error:
+        error.add_note(f"It happened on {socket.gethostname()}, in {share}.")  # shown only with a traceback
+        raise
+    log.debug("Finished partition %d: %d rows.", share.partition.index, record.total.rows)
     if not workspace.store.create(url, sealed(record)):
         return workspace.load(url, Record) or record
     if share.spool:

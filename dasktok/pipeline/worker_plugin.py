@@ -1,22 +1,29 @@
 """What every worker is given for the length of a run, also one that joins late, and what is taken away after."""
 
 import contextlib
+import logging
+import os
+import socket
 from collections.abc import Iterator
 from typing import Any
 
 from distributed import WorkerPlugin
 
-from dasktok.progress.events import LogForwarder
+from dasktok.progress.logs import LogForwarder
 from dasktok.stores import Access, adopt, forget
+
+log = logging.getLogger(__name__)
 
 
 class RunPlugin(WorkerPlugin):
-    def __init__(self, run_id: str, access: Access) -> None:
+    def __init__(self, run_id: str, access: Access, log_level: int) -> None:
         self.name, self._run_id, self._access = f"dasktok-{run_id}", run_id, access
+        self._log_level = log_level
 
     def setup(self, worker: Any) -> None:
         adopt(self._access)
-        self._forwarder = LogForwarder(worker, self._run_id)
+        self._forwarder = LogForwarder(worker, self._run_id, self._log_level)
+        log.info("Worker %s joined on %s, as process %d.", worker.name, socket.gethostname(), os.getpid())
 
     def teardown(self, worker: Any) -> None:
         self._forwarder.close()

@@ -1,0 +1,154 @@
+"""Launched as N ranks by `srun`: rank 0 is the driver, every rank runs workers, and the job is done once.
+
+The ranks meet in a private folder below the current one. When rank 0 removes it, the job is over.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from dasktok.errors import ClusterError
+
+log = logging.getLogger(__name__)
+
+MEETING_SECONDS = 300
+PARTING_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Step:
+    rank: int
+    ranks: int
+    cores: int  # for each rank
+    folder: Path
+
+    @classmethod
+    def here(cls) -> Self | None:
+        """A batch script's own shell has no step, and `srun --pty` runs only one of its ranks."""
+        given = os.environ
+        if int(given.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or "SLURM_PTY_PORT" in given:
+            return None
+        name = f".dasktok-srun-{given['SLURM_JOB_ID']}.{given['SLURM_STEP_ID']}.{given.get('SLURM_RESTART_COUNT', 0)}"
+        cores = int(given.get("SLURM_CPUS_PER_TASK", 1))
+        return cls(int(given["SLURM_PROCID"]), int(given["SLURM_STEP_NUM_TASKS"]), cores, Path(name).absolute())
+
+    def sees(self, name: str) -> bool:
+        """Listing the folder, unlike asking for the file, is not answered from NFS's memory of its absence."""
+        try:
+            return self.folder.name in os.listdir(self.folder.parent) and name in (".", *os.listdir(self.folder))
+        except OSError:
+            return False
+
+
+def _within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return met
+
+
+def _worker_options(interface: str | None, security: Any) -> dict[str, Any]:
+    from dasktok.clusters.base import WORKER_SETUP
+
+    # SLURM enforces the step's memory. Dask would take each rank to have all of it.
+    return {"preload": [WORKER_SETUP], "memory_limit": 0, "security": security, "interface": interface}
+
+
+@contextlib.contextmanager
+def leading(step: Step, interface: str | None) -> Iterator[Any]:
+    """On rank 0: a client of the ranks' cluster."""
+    from distributed import Client, LocalCluster
+
+    from dasktok.clusters.keys import throwaway_keys
+
+    try:
+        step.folder.mkdir(0o700)
+    except OSError as error:
+        raise ClusterError(
+            f"The ranks cannot meet in {step.folder}: {error.strerror}. Run in a shared folder."
+        ) from None
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, step.folder, ignore_errors=True)
+        security = stack.enter_context(throwaway_keys(step.folder))
+        cluster = LocalCluster(
+            n_workers=0,
+            threads_per_worker=1,
+            host=None if interface else socket.gethostname(),
+            protocol="tls://",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+            **_worker_options(interface, security),
+        )
+        stack.enter_context(cluster).scale(step.cores)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        meeting = {"address": cluster.scheduler_address, "keys": os.path.dirname(security.tls_ca_file)}
+        (step.folder / "draft").write_text(json.dumps(meeting))
+        (step.folder / "draft").rename(step.folder / "scheduler.json")
+
+        def all_came() -> bool:
+            return sum(name.startswith("rank-") for name in os.listdir(step.folder)) == step.ranks - 1
+
+        if not _within(PARTING_SECONDS, all_came):  # one that came after the end would wait in vain
+            log.warning("Not every rank has joined. They need to see %s.", step.folder.parent)
+        with contextlib.suppress(TimeoutError):  # the plan is cut for the workers that are there
+            client.wait_for_workers(step.ranks * step.cores, timeout=20)
+        yield client
+
+
+def serve(step: Step, interface: str | None) -> None:
+    """On every other rank: work until rank 0 is done."""
+    from dasktok.clusters.keys import keys_in
+    from dasktok.clusters.resources import jobqueue
+
+    if not _within(MEETING_SECONDS, lambda: step.sees(".")):
+        raise ClusterError(f"Rank {step.rank} cannot see {step.folder}. Run in a folder that every node shares.")
+    _within(MEETING_SECONDS, lambda: step.sees("scheduler.json") or not step.sees("."))
+    try:
+        meeting = json.loads((step.folder / "scheduler.json").read_text())
+        (step.folder / f"rank-{step.rank}").touch()
+    except OSError:
+        return  # rank 0 failed, and has said why
+
+    options = _worker_options(interface, keys_in(Path(meeting["keys"])))
+
+    class Runner(jobqueue("slurm").SLURMRunner):  # type: ignore[misc]
+        async def start_worker(self) -> None:
+            await _run_nannies(step, meeting["address"], options)
+
+    # The runner ends a worker's rank by sending it SIGINT.
+    handler = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        Runner(scheduler=False, client=False)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+async def _run_nannies(step: Step, address: str, options: dict[str, Any]) -> None:
+    from distributed import Nanny
+
+    options |= {
+        "nthreads": 1,
+        "death_timeout": 60,
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
+    nannies = [Nanny(address, name=f"srun-{step.rank}-{n}", **options) for n in range(step.cores)]
+    try:
+        await asyncio.gather(*nannies)
+        await asyncio.gather(*(nanny.finished() for nanny in nannies))
+    except Exception as error:
+        if step.sees("scheduler.json"):
+            log.warning("Rank %d cannot reach rank 0 at %s (%s). Try --interface.", step.rank, address, error)
+    finally:
+        await asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)

@@ -1,0 +1,54 @@
+"""Where login nodes allow no long process: ranks under srun, and a detached driver."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dasktok
+from tests.support.jobs import cli, digests, make_texts, write_jsonl
+from tests.support.slurm import wait_until
+
+SOURCE = 'my "in" $HOME\'s.jsonl'
+
+
+@pytest.fixture
+def flags(tokenize, small_flags):
+    tokenize(write_jsonl(SOURCE, make_texts(3000)), output_prefix="right/data")
+    return ["--input", SOURCE, "--output-prefix", "o ut/$data", "--interface", "lo", "--json", *small_flags]
+
+
+def srun(slurm, ranks, *flags):
+    command = ["srun", "-n", str(ranks), "-t", "3", sys.executable, "-m", "dasktok", *flags]
+    return subprocess.run(command, env=os.environ | slurm.env, capture_output=True, text=True, timeout=150)
+
+
+def test_ranks_form_one_cluster_and_do_the_job_once(slurm, flags):
+    done = srun(slurm, 4, *flags, "--partition-size", "20kB", "--log-filter", "1,3")
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert json.loads(done.stdout)["documents"] == 3000
+    assert "tls://127.0.0.1" in done.stderr
+    assert sorted(re.findall(r"\[rank (\d)\] Worker", done.stderr)) == ["1", "3"]
+    assert digests("o ut/$data") == digests("right/data")
+    assert not list(Path().glob(".dasktok-*"))
+
+
+def test_when_rank_0_fails_every_rank_ends_and_it_is_said_once(slurm, flags):
+    done = srun(slurm, 2, *flags, "--columns", "absent")
+    assert done.returncode == 1 and done.stderr.count("no column 'absent'") == 1, done.stderr
+    assert "Traceback" not in done.stderr and not list(Path().glob(".dasktok-*"))
+
+
+def test_a_detached_driver_gives_the_same_bytes(slurm, flags):
+    resources = ["--cluster", "slurm", "--jobs", 1, "--cores", 1, "--memory", "1GiB", "--walltime", "00:05:00"]
+    note = json.loads(cli(*flags, *resources, "--detach", env=slurm.env).stdout)
+    assert note["job_id"] in slurm.jobs()
+    assert SOURCE not in slurm.run("scontrol", "write", "batch_script", note["job_id"], "-")
+    assert wait_until(lambda: not slurm.jobs(), 120)
+    assert "Tokenized" in Path(note["log"]).read_text(), Path(note["log"]).read_text()
+    assert dasktok.status(note["output_prefix"]).state == "finished"
+    assert digests("o ut/$data") == digests("right/data")
