@@ -16,11 +16,10 @@ __all__ = [
     "Dataset",
     "UsageError",
     "__version__",
-    "log", "open",
+    "log",
+    "open",
     "plan",
     "stage",
-
-log = RankedLogger()
     "status",
     "tokenize",
     "verify",
