@@ -7,10 +7,11 @@ jobqueue:
 
     cores: 4                  # for each job; every core runs one worker
     memory: 8GiB              # for each job; 1 GiB a core is enough for ordinary documents
-    walltime: "01:00:00"      # short jobs start sooner
+    walltime: "01:00:00"      # short jobs start sooner, and one that runs out is replaced
 
     log-directory: logs       # each job's own output
     # interface: ib0          # the network on which compute nodes can reach this machine
+    # shared-temp-directory: /scratch/me   # for the TLS keys, if the nodes cannot see the current folder
 
     # job-script-prologue:    # shell lines that run before the workers
     #   - module load python

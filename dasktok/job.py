@@ -125,7 +125,8 @@ class Job:
         False, switch, RUN, "output", "replace a different, finished output", explicit=True)
 
     cluster: str = option(
-        "local", text, RUN, "cluster", "local (default), slurm, or a Dask scheduler's address", metavar="KIND")
+        "local", text, RUN, "cluster", "local (default), slurm, pbs, lsf, sge, or a Dask scheduler's address",
+        metavar="KIND")
     jobs: int | None = option(
         None, positive, RUN, "cluster", "batch jobs to submit (1)", metavar="N")
     queue: str | None = option(

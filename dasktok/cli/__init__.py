@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Sequence
 from types import FrameType
 
@@ -14,6 +15,7 @@ from dasktok.errors import DasktokError, UsageError
 log = logging.getLogger(__name__)
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+CLEAN_UP_SECONDS = 30
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,9 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from dasktok.progress.console import console_logging
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(number, _interrupt)
+    _interrupt_on_signals()
     with console_logging():
         try:
             return command(given)
@@ -41,5 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return FAILED
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
+def _interrupt_on_signals() -> None:
+    """The first starts the clean-up, which cancels the run's jobs. Others are ignored until that has had its time."""
+    deaf_until = 0.0
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + CLEAN_UP_SECONDS
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # nohup's choice stands
+            signal.signal(number, interrupt)

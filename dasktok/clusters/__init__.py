@@ -6,7 +6,8 @@ from typing import Any
 from dasktok.clusters.base import Cluster
 from dasktok.clusters.existing import Existing
 from dasktok.clusters.local import Local
-from dasktok.clusters.queued import KINDS, Queued
+from dasktok.clusters.queued import Queued
+from dasktok.clusters.resources import KINDS, queue_settings
 from dasktok.errors import UsageError
 from dasktok.job import Job
 from dasktok.options import suggestion
@@ -22,7 +23,7 @@ def open_cluster(job: Job, client: Any = None) -> contextlib.closing[Cluster]:
     elif job.cluster == "local":
         cluster = Local(job.workers)
     elif job.cluster in KINDS:
-        cluster = Queued(job.cluster, job.jobs or 1)
+        cluster = Queued(job.cluster, job.jobs or 1, queue_settings(job, job.cluster))
     else:
         known = ["local", *KINDS]
         raise UsageError(

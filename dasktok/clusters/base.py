@@ -1,20 +1,41 @@
-"""What the pipeline needs from any cluster."""
+"""What the pipeline needs from any cluster. A cluster may outlive a run: what belongs to one run is in `proof`."""
 
 import contextlib
+import getpass
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
 from typing import Any
 
 from dasktok.errors import ClusterError
+from dasktok.progress.tracker import QueueState
+
+log = logging.getLogger(__name__)
 
 # Imported by each worker that dasktok starts, before its first task.
 WORKER_SETUP = "dasktok.clusters.worker_setup"
+LOOPBACK = "127.0.0.1"
+# Every death of a worker then reaches the driver, which can tell a lost job from a task that kills.
+SCHEDULER_OPTIONS = {"allowed_failures": 0}
+
+LOOK_SECONDS = 1.0
+SILENCE_SECONDS = 20.0
 
 
 class Cluster:
     client: Any = None  # set by `request`
     dashboard: str | None = None
+    tunnel: str | None = None  # the command that brings the dashboard to the user's own machine
+    job_name: str | None = None  # shared by this cluster's batch jobs, and by no others
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
+        self._looked = self._staffed = self._complained = time.monotonic()
+        # For each run in progress, a function that gives its unfit workers' addresses, and what is wrong with each.
+        self.inspections: list[Callable[[], dict[str, str]]] = []
+        self._unfit: dict[str, str] = {}
 
     @property
     def size(self) -> int:
@@ -25,27 +46,74 @@ class Cluster:
         raise NotImplementedError
 
     def job_script(self) -> str | None:
-        """What would be submitted, if this is a batch queue."""
+        """What would be submitted, if this is a batch queue. Creates nothing."""
+        return None
+
+    def queue_state(self) -> QueueState | None:
+        """As last seen, if this is a batch queue."""
         return None
 
     def warm_up(self) -> None:
         """Begin whatever costs nobody else anything, so that it overlaps the driver's own start."""
 
     def request(self, tasks: int) -> None:
-        """Ask for workers, for this many tasks at the most. Returns before they arrive."""
+        """Ask for workers, for a run of this many tasks at the most. Returns before they arrive."""
         raise NotImplementedError
+
+    def expect(self, stage: str, tasks: int) -> None:
+        """This many tasks of the stage are unfinished. The number may grow, and ends at 0."""
+
+    def progressed(self) -> None:
+        """A task has finished."""
 
     def check(self) -> None:
         """Called often while tasks run; raises if waiting longer is useless."""
         if self.client.status not in ("running", "connecting"):
             raise ClusterError("The scheduler is gone. Run the same command again to resume.")
+        if (now := time.monotonic()) - self._looked < LOOK_SECONDS:
+            return
+        if now - self._looked > SILENCE_SECONDS:  # nobody was waiting meanwhile
+            self._staffed = now
+        self._looked = now
+        with contextlib.suppress(OSError):  # if the scheduler is gone, the client soon says so
+            self._unfit = {worker: fault for inspect in self.inspections[:] for worker, fault in inspect().items()}
+            self._check_workers()
+
+    def _check_workers(self) -> None:
+        workers, now = self.client.nthreads(), time.monotonic()
+        if not workers:
+            self._without_workers(now - self._staffed)
+        elif workers.keys() <= self._unfit.keys():
+            raise ClusterError(f"No worker can do this job. {self._unfit[min(workers)]}")
+        else:
+            self._staffed = now
+
+    def _without_workers(self, seconds: float) -> None:
+        """Says so now and then, at ever longer intervals."""
+        now = time.monotonic()
+        if seconds > SILENCE_SECONDS and now - self._complained > max(SILENCE_SECONDS, seconds / 2):
+            self._complained = now
+            log.warning("The cluster has had no workers for %.0f s. Waiting for one; Ctrl-C stops the run.", seconds)
+
+    def _link_dashboard(self, cluster: Any, remote: bool) -> None:
+        from distributed.utils import format_dashboard_link
+
+        if not (port := cluster.scheduler_info["services"].get("dashboard")):
+            return
+        self.dashboard = format_dashboard_link(LOOPBACK, port)
+        if not self.dashboard.startswith(f"http://{LOOPBACK}"):
+            return  # the site has set `distributed.dashboard.link`
+        if prefix := os.environ.get("JUPYTERHUB_SERVICE_PREFIX"):
+            self.dashboard = f"{prefix}proxy/{port}/status"
+        elif remote or "SSH_CONNECTION" in os.environ:
+            self.tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {_login()}{socket.gethostname()}"
 
     def close(self) -> None:
         self._cleanup.close()
 
 
-def dashboard_link(cluster: Any, host: str) -> str | None:
-    from distributed.utils import format_dashboard_link
-
-    port = cluster.scheduler_info["services"].get("dashboard")
-    return format_dashboard_link(host, port) if port else None
+def _login() -> str:
+    try:
+        return f"{getpass.getuser()}@"
+    except (KeyError, OSError):
+        return ""

@@ -1,5 +1,7 @@
 """A cluster that somebody else runs, which is left as it was found."""
 
+import importlib.util
+import logging
 from typing import Any
 
 from distributed import Client
@@ -7,6 +9,8 @@ from distributed import Client
 from dasktok.clusters.base import Cluster
 from dasktok.errors import ClusterError, UsageError
 from dasktok.units import counted
+
+log = logging.getLogger(__name__)
 
 
 class Existing(Cluster):
@@ -29,4 +33,8 @@ class Existing(Cluster):
         return f"{self.client.scheduler.address}, with {counted(self._threads, 'worker thread')} now"
 
     def request(self, tasks: int) -> None:
-        pass
+        found = self.client.run(importlib.util.find_spec, "dasktok", on_error="ignore")
+        if lacking := sorted(worker for worker, spec in found.items() if spec is None):
+            raise ClusterError(f"The worker at {lacking[0]} cannot import dasktok. Install it on every worker.")
+        if not self.client.nthreads():
+            log.warning("The cluster has no workers yet. Waiting for one; Ctrl-C stops the run.")

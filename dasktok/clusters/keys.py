@@ -15,10 +15,10 @@ PREFIX = ".dasktok-keys-"
 
 
 @contextlib.contextmanager
-def throwaway_keys(parent: str | os.PathLike[str] = ".") -> Iterator[Security]:
+def throwaway_keys(parent: str | os.PathLike[str] = ".", label: str = "") -> Iterator[Security]:
     """New keys, in a folder of `parent` that only this user can read and that is removed afterwards."""
     try:
-        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)).absolute()
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX + label, dir=parent)).absolute()
     except OSError as error:
         raise ClusterError(
             f"Cannot keep the cluster's keys in {os.path.abspath(parent)}: {error.strerror}. Run in a folder that you "
@@ -31,6 +31,12 @@ def throwaway_keys(parent: str | os.PathLike[str] = ".") -> Iterator[Security]:
             (folder / name).write_text(content)
         yield keys_in(folder)
     finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_keys(label: str) -> None:
+    """Those that a killed run left in the current folder."""
+    for folder in Path().glob(f"{PREFIX}{label}*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 

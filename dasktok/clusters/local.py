@@ -2,24 +2,46 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from dasktok.clusters.base import WORKER_SETUP, Cluster, dashboard_link
+from dasktok.clusters.base import LOOPBACK, SCHEDULER_OPTIONS, WORKER_SETUP, Cluster
+from dasktok.errors import ClusterError
 from dasktok.units import counted
+
+START_SECONDS = 180.0
+
+
+class _PatientCluster(LocalCluster):
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        # Dask would give up for good on a worker that takes over 15 s to start again.
+        super(SpecCluster, self)._update_worker_status(op, msg)
+
+
+def allowance() -> tuple[int, int]:
+    """The cores and bytes that this process may use. Dask knows the cgroup's, but not every site makes one."""
+
+    def allocated(name: str) -> int:
+        value = os.environ.get(f"SLURM_{name}", "")
+        return int(value) if value.isdecimal() else 0
+
+    cores = allocated("CPUS_ON_NODE")
+    memory = (allocated("MEM_PER_NODE") or allocated("MEM_PER_CPU") * cores) << 20
+    return min(CPU_COUNT, cores or CPU_COUNT), min(MEMORY_LIMIT, memory or MEMORY_LIMIT)
 
 
 class Local(Cluster):
     def __init__(self, workers: int | None) -> None:
         super().__init__()
-        # Both of Dask's limits respect the cgroup and the CPU affinity.
-        self._workers = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // 1_000_000_000))
+        cores, self._memory = allowance()
+        self._workers = workers or max(1, min(cores, self._memory // 1_000_000_000))
         self._cluster: Any = None
 
     @property
@@ -33,14 +55,16 @@ class Local(Cluster):
         if self._cluster is not None:
             return
         self._cleanup.enter_context(_main_not_imported_again())
-        cluster = LocalCluster(
+        cluster = _PatientCluster(
             n_workers=0,
             threads_per_worker=1,
             processes=True,
-            memory_limit=MEMORY_LIMIT // self._workers,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
+            memory_limit=self._memory // self._workers,
+            host=LOOPBACK,
+            security=True,
+            scheduler_kwargs=dict(SCHEDULER_OPTIONS),
+            dashboard_address=f"{LOOPBACK}:0",
+            worker_dashboard_address=f"{LOOPBACK}:0",
             preload=[WORKER_SETUP],
             silence_logs=logging.CRITICAL,
         )
@@ -49,8 +73,17 @@ class Local(Cluster):
 
     def request(self, tasks: int) -> None:
         self.warm_up()
-        self.client = self._cleanup.enter_context(Client(self._cluster, set_as_default=False))
-        self.dashboard = dashboard_link(self._cluster, "127.0.0.1")
+        if self.client is None:
+            self.client = self._cleanup.enter_context(Client(self._cluster, set_as_default=False))
+            self._link_dashboard(self._cluster, remote=False)
+
+    def _without_workers(self, seconds: float) -> None:
+        if seconds > START_SECONDS:
+            raise ClusterError(
+                f"No worker process has stayed up in {seconds:.0f} s. This machine may be short of memory, or limit "
+                "processes: try fewer --workers."
+            )
+        super()._without_workers(seconds)
 
 
 @contextlib.contextmanager

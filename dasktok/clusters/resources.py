@@ -36,7 +36,7 @@ def jobqueue(module: str) -> Any:
     """A module of dask-jobqueue, whose import sets a Ctrl-C handler that exits with 0, or fails off the main thread."""
     with _importing:
         real, importer = signal.signal, threading.current_thread()
-        signal.signal = lambda *given: None if threading.current_thread() is importer else real(*given)  # type: ignore[assignment]
+        signal.signal = lambda *given: None if threading.current_thread() is importer else real(*given)
         try:
             return importlib.import_module(f"dask_jobqueue.{module}")
         finally:

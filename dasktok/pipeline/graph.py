@@ -1,18 +1,24 @@
 """Running one stage on Dask: a window of tasks at a time, each fused into one, each released when it is done."""
 
+import asyncio
 import functools
-import time
+import itertools
+import queue
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from dask.delayed import Delayed, delayed
 from dask.optimization import cull
 from dask.task_spec import Task
-from distributed import KilledWorker, as_completed, get_worker
+from distributed import KilledWorker, get_worker
 
 from dasktok.clusters import Cluster
+from dasktok.clusters.proof import hand_back_if_unfit
 from dasktok.errors import ClusterError, DasktokError
+from dasktok.pipeline.deaths import Deaths
 from dasktok.pipeline.workspace import new_id
+from dasktok.stores.retries import interruptible
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,9 +32,11 @@ def step(function: Callable[..., Any], *values: Any) -> Callable[..., Delayed]:
 
 
 def _returning_failure(function: Callable[..., Any], *values: Any) -> Any:
+    hand_back_if_unfit()
     # Raised, an expected failure would make the worker log a traceback.
     try:
-        return function(*values)
+        with interruptible(stop_if_cancelled):
+            return function(*values)
     except DasktokError as error:
         return error
 
@@ -41,7 +49,7 @@ def stop_if_cancelled() -> None:
         raise ClusterError("A worker was told to stop.")
 
 
-def fused(last: Delayed, key: tuple[str, int]) -> Task:
+def fused(last: Delayed, key: tuple[str, int, int]) -> Task:
     """A delayed and the chain below it as one task, so that what they pass along never leaves the worker."""
     graph, chain, pending = last.dask, [], [last.key]
     while pending:
@@ -66,6 +74,7 @@ def run_stage(
     build: Callable[[Sequence[Item]], Sequence[Delayed]],
     heavy: bool = False,
     beneath: Mapping[Any, Any] | None = None,
+    describe: Callable[[Item], str] = str,
 ) -> Iterator[tuple[int, Any]]:
     """Each item's position and result, as they finish. `items` may grow meanwhile.
 
@@ -74,48 +83,76 @@ def run_stage(
     """
     width, in_flight = (1, 2 * cluster.size) if heavy else (WINDOW, max(WINDOW, 4 * cluster.size))
     client, group = cluster.client, f"{name}-{new_id()}"
-    running = as_completed(loop=client.loop, with_results=True, raise_errors=False)
+    outcomes: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
     futures: dict[int, Any] = {}
-    submitted = 0
+    deaths, rounds = Deaths(client), itertools.count()
+    submitted = finished = 0
+
+    def submit(positions: Sequence[int]) -> None:
+        serial = next(rounds)  # Dask remembers how a key failed, so a task that runs again needs a new one
+        keys = [(group, position, serial) for position in positions]
+        delayeds = build([items[position] for position in positions])
+        graph = {key: fused(last, key) for key, last in zip(keys, delayeds, strict=True)}
+        if beneath:
+            graph |= cull(beneath, [needed for task in graph.values() for needed in task.dependencies])[0]
+        window = client.get(graph, keys, sync=False, priority=_earlier_first)
+        futures.update(zip(positions, window, strict=True))
+        for future in window:
+            client.loop.add_callback(_fetch, future, outcomes)
+
     try:
-        while futures or submitted < len(items):
+        while finished < len(items):
+            cluster.expect(group, len(items) - finished)
+            if again := deaths.to_run_again():
+                submit(again)
             if submitted < len(items) and len(futures) < in_flight:
-                keys = [(group, index) for index in range(submitted, min(submitted + width, len(items)))]
-                delayeds = build(items[submitted : submitted + len(keys)])
-                graph = {key: fused(last, key) for key, last in zip(keys, delayeds, strict=True)}
-                if beneath:
-                    graph |= cull(beneath, [needed for task in graph.values() for needed in task.dependencies])[0]
-                window = client.get(graph, keys, sync=False, priority=_earlier_first)
-                futures.update((future.key[1], future) for future in window)
-                running.update(window)
-                submitted += len(keys)
-            elif not running.has_ready():
-                cluster.check()
-                time.sleep(0.01)
-            for future, outcome in running.next_batch(block=False):
-                result = _result(future, outcome)
-                futures.pop(future.key[1]).release()
-                yield future.key[1], result
+                submit(positions := range(submitted, min(submitted + width, len(items))))
+                submitted = positions.stop
+                continue
+            cluster.check()
+            if (culprit := deaths.culprit()) is not None:
+                raise ClusterError(
+                    f"Workers keep dying on {describe(items[culprit])}. It may need more memory: give each worker "
+                    "more (--memory, or fewer --workers), then run the same command again."
+                )
+            try:
+                position, outcome = outcomes.get(timeout=0.01)
+            except queue.Empty:
+                continue
+            futures.pop(position).release()
+            if isinstance(outcome, KilledWorker):
+                deaths.note(position, outcome)
+                continue
+            result = _result(outcome)
+            deaths.acquit(position)
+            cluster.progressed()
+            finished += 1
+            yield position, result
     finally:
+        cluster.expect(group, 0)
         for future in futures.values():
             future.release()
+
+
+async def _fetch(future: Any, outcomes: queue.SimpleQueue[tuple[int, Any]]) -> None:
+    """Dask's `as_completed` loses a task whose result dies with its worker, and that then fails."""
+    try:
+        outcome = await future.client.gather(future, asynchronous=True)
+    except (Exception, asyncio.CancelledError) as error:
+        outcome = error
+    outcomes.put((future.key[1], outcome))
 
 
 def _earlier_first(key: Any) -> int:
     return -key[1] if isinstance(key, tuple) and isinstance(key[1], int) else 0
 
 
-def _result(future: Any, outcome: Any) -> Any:
-    if isinstance(outcome, DasktokError):
-        raise outcome
-    if isinstance(outcome, BaseException):
+def _result(outcome: Any) -> Any:
+    if isinstance(outcome, CancelledError | asyncio.CancelledError):
         raise ClusterError(f"The scheduler dropped the run ({outcome}). Run the same command again to resume.")
-    if future.status != "error":
-        return outcome
-    _, error, traceback = outcome
-    if isinstance(error, KilledWorker):
-        raise ClusterError(f"Workers keep dying on the task {future.key}. They may need more memory.")
-    raise error.with_traceback(traceback)
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def run_groups(
@@ -127,7 +164,11 @@ def run_groups(
 ) -> list[list[Result]]:
     """A stage of one delayed call for each tuple of arguments. The results are grouped and ordered as those were."""
     calls, results = [call for group in groups for call in group], {}
-    for position, result in run_stage(cluster, name, calls, lambda window: [step(function, *c)() for c in window]):
+
+    def build(window: Sequence[tuple]) -> list[Delayed]:
+        return [step(function, *call)() for call in window]
+
+    for position, result in run_stage(cluster, name, calls, build, describe=lambda _: f"a task of the {name} stage"):
         results[position] = result
         on_done(*calls[position])
     positions = iter(range(len(calls)))

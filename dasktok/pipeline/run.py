@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from dasktok.clusters import open_cluster
+from dasktok.clusters.proof import Proof, proven
 from dasktok.errors import StoreError
 from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
 from dasktok.job import Job
@@ -13,11 +15,12 @@ from dasktok.pipeline.context import Context
 from dasktok.pipeline.estimate import check_file_size
 from dasktok.pipeline.layout import first_names
 from dasktok.pipeline.lease import Holder, holding
-from dasktok.pipeline.plan import adopt_or_save, make_plan
+from dasktok.pipeline.plan import Plan, adopt_or_save, make_plan
 from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
 from dasktok.pipeline.publish import is_finished, publish, replaceable, standing_manifest
 from dasktok.pipeline.report import Report, make_report
 from dasktok.pipeline.stages import run_stages
+from dasktok.pipeline.strays import noting_jobs
 from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
 from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.events import listening
@@ -65,11 +68,7 @@ def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[
     workspace.remove_merges()
     plan = adopt_or_save(make_plan(run.prepared, cluster.size), workspace)
     try:
-        cluster.request(plan.most_tasks(run.source))
-        log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
-        if cluster.dashboard:
-            log.info("Dashboard  %s", cluster.dashboard)
-        with _in_touch_with_workers(run, files):
+        with noting_jobs(workspace, cluster.job_name), _in_touch_with_workers(run, plan, files):
             ready = run_stages(run, plan)
         check_unchanged(job, run.source)
         run.tracker.begin("publish", 0)
@@ -86,15 +85,35 @@ def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[
 
 
 @contextlib.contextmanager
-def _in_touch_with_workers(run: Context, files: LogFiles | None) -> Iterator[None]:
+def _in_touch_with_workers(run: Context, plan: Plan, files: LogFiles | None) -> Iterator[None]:
+    _ask_for_workers(run, plan)
     client, run_id = run.cluster.client, run.tracker.run_id
     access = access_for([run.workspace.prefix, *(file.url for file in run.source.files)])
     with (
         listening(client, run.tracker),
         relaying(client, run_id, run.job.log_filter, files),
         plugged_in(client, RunPlugin(run_id, access, logging.DEBUG if files else logging.INFO)),
+        proven(run.cluster, _proof(run)),
     ):
         yield
+
+
+def _ask_for_workers(run: Context, plan: Plan) -> None:
+    cluster = run.cluster
+    cluster.request(plan.most_tasks(run.source))
+    run.tracker.queue_state = cluster.queue_state
+    log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
+    if cluster.dashboard:
+        log.info("Dashboard  %s", cluster.dashboard)
+    if cluster.tunnel:
+        log.info("Tunnel     %s   (the dashboard has no login)", cluster.tunnel)
+
+
+def _proof(run: Context) -> Proof:
+    """A few inputs stand for all. One that is not on a disk looks the same from every node."""
+    on_disk = [file for file in run.source.files if os.path.isabs(file.url)]
+    inputs = {file.url: file.size for file in on_disk[:: len(on_disk) // 8 + 1]}
+    return Proof(run.tracker.run_id, run.workspace.lease(run.lease.generation), inputs)
 
 
 def _keep_what_a_rerun_can_use(workspace: Workspace) -> None:

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -34,7 +34,7 @@ def figures(now: Snapshot) -> str:
 
 
 def line(now: Snapshot) -> str:
-    return f"{now.stage:<10} {now.share:4.0%}  {figures(now)}"
+    return f"{now.stage:<10} {now.share:4.0%}  {figures(now)}" + (f"; {now.queue}" if now.queue else "")
 
 
 def _bar(now: Snapshot, width: int) -> RenderableType:
@@ -42,7 +42,7 @@ def _bar(now: Snapshot, width: int) -> RenderableType:
     bar = ProgressBar(1.0, now.share, width=max(6, min(40, width - 72)), pulse=not now.done)
     row = Table.grid(padding=(0, 1))
     row.add_row(Text(f"{now.stage:<10}", "bold cyan"), bar, text)
-    return row
+    return Group(row, Text(f"{'':<11}{now.queue}", "dim")) if now.queue else row
 
 
 @contextlib.contextmanager

@@ -4,9 +4,23 @@ import collections
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 RATE_WINDOW_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class QueueState:
+    """A cluster's batch jobs. `reasons` are the queue's own words for why some wait, the commonest first."""
+
+    running: int
+    pending: int
+    reasons: tuple[str, ...]
+
+    def __str__(self) -> str:
+        why = f" ({', '.join(self.reasons[:2])})" if self.reasons else ""
+        return f"jobs: {self.running} running" + (f", {self.pending} pending{why}" if self.pending else "")
 
 
 @dataclass(frozen=True)
@@ -20,6 +34,7 @@ class Snapshot:
     tokens: int
     rate: float
     seconds: float
+    queue: QueueState | None = None
 
     @property
     def share(self) -> float:
@@ -33,6 +48,7 @@ class Snapshot:
 class Tracker:
     def __init__(self) -> None:
         self.run_id = secrets.token_hex(6)
+        self.queue_state: Callable[[], QueueState | None] = lambda: None
         self._lock = threading.Lock()
         self._started = self._stage_started = time.monotonic()
         self._stage_seconds: collections.Counter[str] = collections.Counter()
@@ -105,4 +121,5 @@ class Tracker:
                 tokens=self._tokens + sum(tokens for _, _, tokens in self._in_hand.values()),
                 rate=max(0, fresh - before) / (now - since) if now > since else 0.0,
                 seconds=self.seconds,
+                queue=self.queue_state(),
             )

@@ -1,10 +1,12 @@
 """The one way in which a store tries again. The client libraries' own retries are off, as they are silent."""
 
+import contextlib
 import logging
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Self, TypeVar
 
 from dasktok.errors import StoreError
@@ -20,6 +22,18 @@ RATE_LIMIT_SECONDS = 3600.0
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 15.0
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+
+_before_retry: ContextVar[Callable[[], None]] = ContextVar("before_retry", default=lambda: None)
+
+
+@contextlib.contextmanager
+def interruptible(check: Callable[[], None]) -> Iterator[None]:
+    """In this thread, `check` is called before each new try, and may raise to prevent it."""
+    token = _before_retry.set(check)
+    try:
+        yield
+    finally:
+        _before_retry.reset(token)
 
 
 class Transient(Exception):
@@ -79,6 +93,7 @@ class Backoff:
         seconds = min(left, failure.least_pause + longest * random.uniform(0.5, 1))
         log.warning("Could not %s: %s. Trying again in %.1f s.", self.what, failure, seconds)
         time.sleep(seconds)
+        _before_retry.get()()
 
 
 def retrying(what: str, attempt: Callable[[], T]) -> T:

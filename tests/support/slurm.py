@@ -28,9 +28,9 @@ class Slurm:
         assert done.returncode == 0, f"{command[0]} failed: {done.stderr}"
         return done.stdout
 
-    def jobs(self):
-        """The ids of the jobs that are pending or running."""
-        return self.run("squeue", "--noheader", "--states=PENDING,RUNNING", "--format=%i").split()
+    def jobs(self, states="PENDING,RUNNING"):
+        """The ids of the jobs in these states."""
+        return self.run("squeue", "--noheader", f"--states={states}", "--format=%i").split()
 
     def cancel_all(self):
         if jobs := self.jobs():

@@ -1,0 +1,123 @@
+"""Before its first task of a run, each worker shows that it has the driver's libraries and sees the same files."""
+
+import asyncio
+import contextlib
+import functools
+import importlib.metadata
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from distributed import Reschedule, WorkerPlugin, get_worker
+
+import dasktok
+from dasktok.clusters.base import Cluster
+from dasktok.errors import StoreError
+from dasktok.stores import Missing, redacted, store_for
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = ("tokenizers", "fastokens")
+PATIENCE_SECONDS = 30.0  # NFS may go on denying a new file for a while
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    found = {"dasktok": dasktok.__version__}
+    for library in LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[library] = importlib.metadata.version(library)
+    return found
+
+
+class Proof(WorkerPlugin):
+    """`lease` is a file of the output that holds the run's id, and `inputs` are paths with their sizes."""
+
+    def __init__(self, run_id: str, lease: str, inputs: Mapping[str, int]) -> None:
+        self.name, self._run_id, self._lease, self._inputs = f"dasktok-{run_id}-proof", run_id, lease, inputs
+        self._versions, self._patience = versions(), PATIENCE_SECONDS
+        self.fault: str | None = None
+
+    async def setup(self, worker: Any) -> None:
+        # A worker that joins late takes no task until this returns.
+        if fault := await asyncio.to_thread(self._find_fault):
+            self.fault = f"The worker on {socket.gethostname()} {fault}"
+            _show_as(worker, "paused")
+            worker.log_event(self.name, {"fault": self.fault})
+
+    def teardown(self, worker: Any) -> None:
+        if self.fault:
+            _show_as(worker, worker.status.name)
+
+    def _find_fault(self) -> str | None:
+        for library, wanted in self._versions.items():
+            if (found := versions().get(library)) != wanted:
+                has = f"{library} {found}" if found else f"no {library}"
+                return f"has {has}, and the driver has {wanted}. Give both the same Python environment."
+        deadline = time.monotonic() + self._patience
+        try:
+            while (fault := self._unseen()) and time.monotonic() < deadline:
+                time.sleep(1)
+                for path in (*self._inputs, self._lease):
+                    _refresh(path)
+        except StoreError as error:
+            return f"cannot use the files. {error}"
+        return fault
+
+    def _unseen(self) -> str | None:
+        for path, size in self._inputs.items():
+            if not (entry := store_for(path).stat(path)) or entry.size != size:
+                return f"does not see the same {path}. Put the input on a shared file system or in a bucket."
+        with contextlib.suppress(Missing):
+            if self._run_id.encode() in store_for(self._lease).read(self._lease):
+                return None
+        return (
+            f"does not see {redacted(self._lease)}, which the driver wrote. The output may be on one node's own disk: "
+            "choose an --output-prefix on a shared file system or in a bucket."
+        )
+
+
+def _refresh(path: str) -> None:
+    """Opening a folder makes NFS ask the server whether it has changed."""
+    while os.path.isabs(path) and path != (path := os.path.dirname(path)):
+        with contextlib.suppress(OSError):
+            os.scandir(path).close()
+
+
+def _show_as(worker: Any, status: str) -> None:
+    """To the scheduler only: a worker that really paused would sit on the tasks that it was already given."""
+    worker.batched_send({"op": "worker-status-change", "status": status, "stimulus_id": f"dasktok-{time.time()}"})
+
+
+def hand_back_if_unfit() -> None:
+    """For a task to call first."""
+    worker = get_worker()
+    if any(isinstance(plugin, Proof) and plugin.fault for plugin in list(worker.plugins.values())):
+        worker.loop.add_callback(_show_as, worker, "paused")
+        raise Reschedule
+
+
+@contextlib.contextmanager
+def proven(cluster: Cluster, proof: Proof) -> Iterator[None]:
+    """For the time being, workers that fail the proof get no tasks."""
+    told: set[str] = set()
+
+    def unfit() -> dict[str, str]:
+        faults = {event["worker"]: event["fault"] for _, event in cluster.client.get_events(proof.name)}
+        for fault in sorted(set(faults.values()) - told):
+            told.add(fault)
+            log.warning("%s It is set aside.", fault)
+        return faults
+
+    cluster.inspections.append(unfit)
+    try:
+        cluster.client.register_plugin(proof)
+        yield
+    finally:
+        cluster.inspections.remove(unfit)
+        with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
+            cluster.client.unregister_worker_plugin(proof.name)
+            unfit()
