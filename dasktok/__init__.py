@@ -7,7 +7,7 @@ from dasktok.errors import DasktokError, UsageError
 from dasktok.progress.ranks import RankedLogger
 
 if TYPE_CHECKING:
-    from dasktok.api import open, plan, stage, status, tokenize, verify
+    from dasktok.api import info, open, plan, show, stage, status, tokenize, verify
     from dasktok.reading.dataset import Dataset
 
 __version__ = "0.1.0"
@@ -16,9 +16,11 @@ __all__ = [
     "Dataset",
     "UsageError",
     "__version__",
+    "info",
     "log",
     "open",
     "plan",
+    "show",
     "stage",
     "status",
     "tokenize",

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
+    from dasktok.reading.info import Info
+    from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
     from dasktok.staging.download import Staged
 
@@ -35,7 +37,7 @@ def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Datase
         if job.detach:
             return detach(job, client, python_input)  # type: ignore[return-value]
         report = run(job, client, python_input)
-    return Dataset(locate(report.output_prefix).of_column(None), report)
+    return Dataset(locate(report.output_prefix).part(), report)
 
 
 def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast":
@@ -90,15 +92,40 @@ def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":
         return run_job(job, tracker, client, python_input)
 
 
-def open(dataset: str | os.PathLike[str], *, column: str | None = None) -> Dataset:
+def open(dataset: str | os.PathLike[str], *, column: str | None = None, tokenizer: str | None = None) -> Dataset:
     """Open a finished dataset by its output prefix, its manifest or one of its token files.
 
-    A dataset of several columns opens at the first, unless `column` names another.
+    A dataset of several columns opens at the first, unless `column` names another. `tokenizer` decodes the
+    files of other tools.
 
         data = dasktok.open("out/web")
         len(data), data[7], data.text(7), data.source(7)
     """
-    return Dataset(locate(os.fspath(dataset)).of_column(column))
+    return Dataset(locate(os.fspath(dataset)).part(column), tokenizer=tokenizer)
+
+
+def info(dataset: str | os.PathLike[str], *, column: str | None = None) -> "Info":
+    """A dataset's counts and lengths, how it was made, and the lines to paste into a trainer's config."""
+    from dasktok.reading.info import describe
+
+    location = locate(os.fspath(dataset))
+    return describe(location, location.part(column))
+
+
+def show(
+    dataset: str | os.PathLike[str],
+    *,
+    doc: int | None = None,
+    token: int | None = None,
+    each_token: bool = False,
+    column: str | None = None,
+    tokenizer: str | None = None,
+) -> "Document":
+    """The document numbered `doc`, or the one that holds the token at offset `token`, and where it came from."""
+    from dasktok.reading.show import show_document
+
+    location = locate(os.fspath(dataset)).part(column)
+    return show_document(Dataset(location, tokenizer=tokenizer), bool(location.manifest), doc, token, each_token)
 
 
 def status(output_prefix: str | os.PathLike[str]) -> "Status":

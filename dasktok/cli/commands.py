@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any
 
 import dasktok
@@ -42,19 +43,18 @@ def stage(given: dict[str, Any]) -> int:
     return 0
 
 
-def status(given: dict[str, Any]) -> int:
-    as_json = given.pop("json")
-    _print(dasktok.status(**given), as_json)
-    return 0
+def calling(name: str) -> Callable[[dict[str, Any]], int]:
+    """A command that is no more than the function of its name. A result that is false is a failure."""
 
+    def command(given: dict[str, Any]) -> int:
+        as_json = given.pop("json")
+        _print(result := getattr(dasktok, name)(**given), as_json)
+        return 0 if result else 1
 
-def verify(given: dict[str, Any]) -> int:
-    as_json = given.pop("json")
-    _print(verdict := dasktok.verify(**given), as_json)
-    return 0 if verdict else 1
+    return command
 
 
 def _print(result: Any, as_json: bool) -> None:
-    from dasktok.progress.console import printable
+    from dasktok.markup import printable
 
     print(json.dumps(dataclasses.asdict(result)) if as_json else printable(str(result)), flush=True)

@@ -60,6 +60,22 @@ def _verify_flags(parser: argparse.ArgumentParser) -> None:
     _json_flag(parser)
 
 
+def _info_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET)
+    parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
+    _json_flag(parser)
+
+
+def _show_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET)
+    parser.add_argument("--doc", type=int, metavar="N", help="the document with this number, from 0")
+    parser.add_argument("--token", type=int, metavar="N", help="the document that holds the token at this offset")
+    parser.add_argument("--each-token", action="store_true", help="list each token beside its id")
+    parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
+    parser.add_argument("--tokenizer", metavar="NAME", help="for another tool's files: what to decode them with")
+    _json_flag(parser)
+
+
 def _json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help=OPTIONS["json"].help)
 
@@ -70,9 +86,16 @@ COMMANDS = {
     "stage": Command(
         "download a job's input and tokenizer, so that it needs no network", JOB_USAGE, _job_flags, commands.stage
     ),
-    "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.status),
+    "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.calling("status")),
+    "info": Command("say what a dataset holds and how it was made", "DATASET", _info_flags, commands.calling("info")),
+    "show": Command(
+        "print one document and its source", "DATASET (--doc N | --token N)", _show_flags, commands.calling("show")
+    ),
     "verify": Command(
-        "check a dataset's structure, ids and checksums", "DATASET [--against-source]", _verify_flags, commands.verify
+        "check a dataset's structure, ids and checksums",
+        "DATASET [--against-source]",
+        _verify_flags,
+        commands.calling("verify"),
     ),
 }
 

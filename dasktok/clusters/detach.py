@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from dasktok.clusters.resources import queue_settings
 from dasktok.errors import ClusterError, UsageError
 from dasktok.job import OPTIONS, Job
+from dasktok.markup import Shown
 
 DRIVER_MEMORY = "2G"
 _LOG_NAME = "dasktok-driver-{}.log"
 
 
 @dataclass(frozen=True)
-class Detached:
+class Detached(Shown):
     """The fields are the keys of `--json`."""
 
     job_id: str

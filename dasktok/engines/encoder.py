@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from dasktok.engines.census import Census
 from dasktok.engines.choice import FAST_ENGINES, REFERENCE
 from dasktok.engines.engine import Encoded, Engine, NotSupported, UnencodableText
 from dasktok.engines.long_texts import PiecewiseEngine
@@ -19,7 +20,14 @@ class Encoder:
 
     def __init__(self, recipe: Recipe, spec: bytes, engine: str) -> None:
         self._recipe = recipe
-        self._engine = _build_engine(recipe, spec, engine)
+        self.census: Census | None = None  # a tokenizer that runs through transformers has none
+        self._engine: Engine
+        if pretrained := PretrainedSpec.parse(spec):
+            self._engine = PretrainedEngine(pretrained.load(), recipe)
+        else:
+            reference = Backend(spec, recipe.special_tokens_as_text)
+            self._engine = PiecewiseEngine(_build_engine(recipe, spec, engine, reference))
+            self.census = Census(recipe, reference.special_token_ids(), reference.unknown_id(spec))
 
     def encode(self, cells: list[Cell], dtype: DTypeLike) -> Tokens:
         """One document for each cell, with a sequence for each of its texts that gives any id."""
@@ -36,14 +44,11 @@ class Encoder:
         return _assemble(encoded, cell_of_text, len(cells), self._recipe, id_type)
 
 
-def _build_engine(recipe: Recipe, spec: bytes, name: str) -> Engine:
-    if pretrained := PretrainedSpec.parse(spec):
-        return PretrainedEngine(pretrained.load(), recipe)
-    reference = Backend(spec, recipe.special_tokens_as_text)
+def _build_engine(recipe: Recipe, spec: bytes, name: str, reference: Backend) -> Engine:
     if name == REFERENCE:
-        return PiecewiseEngine(reference)
+        return reference
     try:
-        return PiecewiseEngine(SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference))
+        return SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference)
     except NotSupported as obstacle:
         raise TokenizerError(
             f"This worker cannot use the {name} engine: {obstacle}. "

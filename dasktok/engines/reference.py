@@ -4,12 +4,23 @@ import os
 from collections.abc import Iterator
 from typing import Self
 
+import msgspec
+
 from dasktok.engines.engine import Encoded, UnencodableText
 from dasktok.errors import TokenizerError
 
 # The library holds some 150 bytes for each character that it is given at once.
 CHARACTERS_AT_ONCE = 128 * 1024
 TEXTS_AT_ONCE = 4096
+
+
+class _Model(msgspec.Struct):
+    unk_token: str | None = None
+    unk_id: int | None = None  # Unigram's
+
+
+class _Spec(msgspec.Struct):
+    model: _Model
 
 
 class Backend:
@@ -45,6 +56,13 @@ class Backend:
 
     def added_tokens(self) -> list[str]:
         return [token.content for _, token in sorted(self._tokenizer.get_added_tokens_decoder().items())]
+
+    def special_token_ids(self) -> list[int]:
+        return [number for number, token in self._tokenizer.get_added_tokens_decoder().items() if token.special]
+
+    def unknown_id(self, spec: bytes) -> int | None:
+        model = msgspec.json.decode(spec, type=_Spec).model
+        return self._tokenizer.token_to_id(model.unk_token) if model.unk_token else model.unk_id
 
     def special_ids(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """The ids that the post-processor puts before and after a text, or None if it does anything else."""

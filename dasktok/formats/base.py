@@ -67,4 +67,7 @@ class Format(Protocol):
     def cautions(self, extent: Extent) -> Sequence[str]:
         """What the trainer will not cope with in a file of this size."""
 
+    def trainer_config(self, files: Sequence[tuple[float | None, str]], dtype: np.dtype) -> str:
+        """The lines that give a trainer these stems, each with its weight, or with None for its natural share."""
+
     def open_index(self, stem: str) -> Index: ...

@@ -41,6 +41,8 @@ class Column:
     documents: int
     sequences: int
     tokens: int
+    unknown_tokens: int | None
+    special_tokens_in_text: int | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Output:
     documents: int
     sequences: int
     tokens: int
+    split: str | None = None  # `train` or `valid`, with --validation
 
 
 @dataclass(frozen=True)

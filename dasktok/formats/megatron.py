@@ -9,6 +9,7 @@ The `.bin` is every id, back to back. The `.idx`, for N sequences in D documents
 """
 
 import functools
+import shlex
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -53,6 +54,10 @@ class Megatron:
         return (
             f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: add --tokens-per-file.",
         )
+
+    def trainer_config(self, files: Sequence[tuple[float | None, str]], dtype: np.dtype) -> str:
+        items = [("" if weight is None else f"{weight:.6g} ") + shlex.quote(stem) for weight, stem in files]
+        return "--data-path " + " \\\n  ".join(items)
 
     def open_index(self, stem: str) -> "MegatronIndex":
         return MegatronIndex(stem + ".idx")

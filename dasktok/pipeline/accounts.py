@@ -61,7 +61,8 @@ def make_manifest(
     for number, name in enumerate(job.columns):
         extent, empty = sum((file.extent for file in files if file.column == number), Extent()), whole.empty[number]
         rows = whole.documents - empty, empty, whole.filtered, whole.skipped
-        columns.append(Column(name, *rows, whole.text_bytes[number], *dataclasses.astuple(extent)))
+        odd = (whole.unknown[number], whole.special[number]) if whole.unknown else (None, None)
+        columns.append(Column(name, *rows, whole.text_bytes[number], *dataclasses.astuple(extent), *odd))
     return Manifest(
         dasktok_version=dasktok.__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -7,6 +7,7 @@ from dasktok.clusters import open_cluster
 from dasktok.engines import Decoder
 from dasktok.errors import TokenizerError
 from dasktok.job import Job
+from dasktok.markup import Shown
 from dasktok.pipeline.estimate import check_fits, sample
 from dasktok.pipeline.layout import first_names
 from dasktok.pipeline.plan import Plan, make_plan
@@ -22,7 +23,7 @@ WRITE_RATE = 200e6
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Forecast(Shown):
     """The fields are the keys of `--json`. From `documents` to `seconds` they are estimates."""
 
     input_files: int

@@ -6,13 +6,14 @@ from typing import Any
 
 from dasktok.formats import FORMATS, Extent
 from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
+from dasktok.markup import Shown
 from dasktok.pipeline.prepare import NO_SEPARATOR
 from dasktok.progress.tracker import Tracker
 from dasktok.units import counted, readable_count, readable_size, readable_time
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Shown):
     """The fields are the keys of `--json`. `documents` and `tokens` are sums over the columns."""
 
     output_prefix: str

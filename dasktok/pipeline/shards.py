@@ -82,6 +82,8 @@ class Counts:
     empty: tuple[int, ...] = ()
     text_bytes: tuple[int, ...] = ()
     tokens: tuple[int, ...] = ()
+    unknown: tuple[int, ...] = ()  # these two stay empty where the engine cannot tell
+    special: tuple[int, ...] = ()
 
     @classmethod
     def none(cls, file: int, columns: int) -> "Counts":

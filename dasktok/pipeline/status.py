@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, read_manifest
+from dasktok.markup import Shown
 from dasktok.pipeline.lease import BEAT_SECONDS, newest_lease, watch_holder
 from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.workspace import RECORDS, Workspace
@@ -15,7 +16,7 @@ PATIENCE_SECONDS = 4 * BEAT_SECONDS
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Shown):
     """The fields are the keys of `--json`. `state` is `running`, `stopped` or `finished`."""
 
     output_prefix: str

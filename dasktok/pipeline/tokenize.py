@@ -58,7 +58,7 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
             span = share.partition.spans[placed.span]
             batch, columns = encode_batch(encoder, work.dtype, span, placed.batch, work.reading)
             rows = Rows(columns, batch.rows + placed.rows_before, batch.lines + placed.lines_before, batch.ids)
-            yield Encoded(rows, _counts(span, batch, columns, text_bytes), batch.skipped)
+            yield Encoded(rows, _counts(encoder, span, batch, columns, text_bytes), batch.skipped)
 
 
 def _read_ahead(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Placed, tuple[int, ...]]]:
@@ -97,7 +97,10 @@ def encode_batch(
             )
 
 
-def _counts(span: Span, batch: Batch, columns: Sequence[Tokens], text_bytes: tuple[int, ...]) -> Counts:
+def _counts(
+    encoder: Encoder, span: Span, batch: Batch, columns: Sequence[Tokens], text_bytes: tuple[int, ...]
+) -> Counts:
+    unknown, special = zip(*map(encoder.census.of, columns), strict=True) if encoder.census else ((), ())
     return Counts(
         span.file_index,
         batch.stored_bytes,
@@ -110,6 +113,8 @@ def _counts(span: Span, batch: Batch, columns: Sequence[Tokens], text_bytes: tup
         empty=tuple(sum(map(operator.not_, cells)) for cells in batch.cells),
         text_bytes=text_bytes,
         tokens=tuple(len(tokens.ids) for tokens in columns),
+        unknown=unknown,
+        special=special,
     )
 
 

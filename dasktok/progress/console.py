@@ -10,13 +10,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from dasktok.markup import printable
+
 _LABEL = re.compile(r"[A-Z][a-z]+  +")
-
-
-def printable(text: str) -> str:
-    """Text that a terminal will show, not obey: control characters become their escapes."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class ConsoleHandler(logging.Handler):

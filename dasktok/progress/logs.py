@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dasktok.errors import StoreError
-from dasktok.progress.console import printable
+from dasktok.markup import printable
 from dasktok.progress.events import announce, subscribed
 from dasktok.progress.ranks import Rank, Ranks, is_shown
 

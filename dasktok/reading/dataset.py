@@ -1,7 +1,7 @@
 """A finished dataset as a sequence of documents."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
 
@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.engines import Decoder
+from dasktok.engines import Decoder, load_named
+from dasktok.errors import UsageError
 from dasktok.formats import origins
 from dasktok.reading.locate import Location
 from dasktok.reading.token_file import TokenFile
@@ -34,9 +35,9 @@ class Dataset:
     `data.report` is the summary of the run that returned it, and None if it was opened.
     """
 
-    def __init__(self, location: Location, report: "Report | None" = None) -> None:
+    def __init__(self, location: Location, report: "Report | None" = None, tokenizer: str | None = None) -> None:
         self.report = report
-        self._location = location
+        self._location, self._tokenizer = location, tokenizer
         self._files: dict[int, TokenFile] = {}
         extents: list[Any] = [location.output(stem) or self._file(0).index.extent for stem in location.stems]
         self._starts = running_total([extent.documents for extent in extents])
@@ -49,6 +50,10 @@ class Dataset:
     def tokens(self) -> int:
         """The number of tokens in all documents."""
         return int(self._token_starts[-1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._file(0).index.dtype
 
     @property
     def manifest(self) -> dict[str, Any] | None:
@@ -71,7 +76,29 @@ class Dataset:
 
     def text(self, document: SupportsIndex) -> str:
         """A document decoded, special tokens included."""
-        return self._decoder.decode(self[document])
+        return self.decode(self[document])
+
+    def decode(self, ids: Ids | Sequence[int]) -> str:
+        """Any ids as text, by the dataset's tokenizer."""
+        return self._decoder.decode(ids)
+
+    def offset(self, document: SupportsIndex) -> int:
+        """The number of tokens before a document."""
+        file, number = self._find(document)
+        return int(self._token_starts[file] + self._file(file).index.bounds(number, number + 1)[0])
+
+    def document_at(self, token: int) -> int:
+        """The document that holds the token at this offset."""
+        if not 0 <= token < self.tokens:
+            raise IndexError(f"There is no token {token:,}: the dataset has {self.tokens:,}, counted from 0.")
+        file = int(np.searchsorted(self._token_starts, token, "right")) - 1
+        return int(self._starts[file]) + self._file(file).document_at(token - int(self._token_starts[file]))
+
+    def lengths(self, start: int = 0, stop: int | None = None) -> NDArray[np.int64]:
+        """The number of tokens in each of these documents, from the index alone."""
+        wanted = range(len(self))[start:stop]
+        runs = [np.diff(file.index.bounds(*own)) for file, *own in self._runs(wanted.start, wanted.stop, 1 << 20)]
+        return np.concatenate([np.empty(0, np.int64), *runs])
 
     def source(self, document: SupportsIndex) -> SourceRow:
         """The input file that a document came from, and its row in that file."""
@@ -92,8 +119,17 @@ class Dataset:
         counts = f"{counted(len(self), 'document')}, {readable_count(self.tokens)} tokens"
         return f"<dasktok.Dataset {self._location.prefix!r}: {counts}>"
 
+    def _repr_html_(self) -> str:
+        from dasktok.reading.info import describe
+
+        return describe(self._location, self._location)._repr_html_()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._location, self.report)  # a data loader's process maps the files for itself
+        return Dataset, (
+            self._location,
+            self.report,
+            self._tokenizer,
+        )  # a data loader's process maps the files for itself
 
     def _find(self, document: SupportsIndex) -> tuple[int, int]:
         """Which file holds a document, and its number there."""
@@ -104,10 +140,14 @@ class Dataset:
         return file, number % len(self) - int(self._starts[file])
 
     def _between(self, start: int, stop: int) -> Iterator[Ids]:
+        for file, first, last in self._runs(start, stop, 1024):
+            yield from file.documents(first, last)
+
+    def _runs(self, start: int, stop: int, longest: int) -> Iterator[tuple[TokenFile, int, int]]:
         while start < stop:
             file, first = self._find(start)
-            count = min(stop, int(self._starts[file + 1]), start + 1024) - start
-            yield from self._file(file).documents(first, first + count)
+            count = min(stop, int(self._starts[file + 1]), start + longest) - start
+            yield self._file(file), first, first + count
             start += count
 
     def _file(self, number: int) -> TokenFile:
@@ -123,4 +163,6 @@ class Dataset:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder(self._location.tokenizer_spec())
+        if not self._tokenizer and not self._location.manifest:
+            raise UsageError(f"{self._location.prefix} was not made by dasktok. Name its tokenizer with --tokenizer.")
+        return Decoder(load_named(self._tokenizer).spec if self._tokenizer else self._location.tokenizer_spec())

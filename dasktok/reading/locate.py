@@ -46,15 +46,22 @@ class Location:
         except (OSError, EOFError, zlib.error):
             raise DatasetError(f"{url} is damaged.") from None
 
-    def of_column(self, column: str | None) -> "Location":
-        """Only the token files of one column: the first, unless another is named."""
-        columns = {stem: output.column for stem, output in self._outputs.items()}
-        known = list(dict.fromkeys(columns[stem] for stem in self.stems if stem in columns))
-        if column is not None and column not in known:
-            raise DatasetError(f"{self.prefix} has no column {column!r}; it has {known}.{suggestion(column, known)}")
-        wanted = column or next(iter(known), None)
-        stems = tuple(stem for stem in self.stems if columns.get(stem) == wanted)
-        return Location(self.prefix, self.format, stems, self.manifest)
+    def parts(self) -> list[tuple[str, str | None]]:
+        """Each (column, split) among its token files."""
+        return list(dict.fromkeys((each.column, each.split) for stem in self.stems if (each := self.output(stem))))
+
+    def part(self, column: str | None = None, split: str | None = None) -> "Location":
+        """Only the token files of one column and one split: the first, unless another is named."""
+        parts = self.parts()
+        for place, (what, name) in enumerate([("column", column), ("split", split)]):
+            known = list(dict.fromkeys(filter(None, (part[place] for part in parts))))
+            if name is not None and name not in known:
+                raise DatasetError(f"{self.prefix} has no {what} {name!r}; it has {known}.{suggestion(name, known)}")
+            parts = [part for part in parts if name in (None, part[place])]
+        stems = (
+            stem for stem in self.stems if not (each := self.output(stem)) or (each.column, each.split) == parts[0]
+        )
+        return Location(self.prefix, self.format, tuple(stems), self.manifest)
 
 
 def locate(name: str) -> Location:

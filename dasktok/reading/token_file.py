@@ -31,6 +31,13 @@ class TokenFile:
         bounds = self.index.bounds(start, stop)
         return np.split(self.ids(int(bounds[0]), int(bounds[-1])), bounds[1:-1] - bounds[0])
 
+    def document_at(self, token: int) -> int:
+        low, high = 0, self.index.extent.documents
+        while high - low > 4096:  # the rest takes one read
+            middle = (low + high) // 2
+            low, high = (middle, high) if self.index.bounds(middle, middle)[0] <= token else (low, middle)
+        return low + int(np.searchsorted(self.index.bounds(low, high), token, "right")) - 1
+
     @cached_property
     def _origins(self) -> View:
         url = self.stem + origins.ENDING

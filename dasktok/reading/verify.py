@@ -10,6 +10,7 @@ from dask.task_spec import Task
 
 from dasktok.errors import DasktokError, DatasetError, UsageError
 from dasktok.formats.manifest import File, beside
+from dasktok.markup import Shown
 from dasktok.reading.locate import Location
 from dasktok.reading.source_check import compare_with_source
 from dasktok.reading.token_file import TokenFile
@@ -21,7 +22,7 @@ MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Shown):
     """The fields are the keys of `--json`. It is true when no problem was found."""
 
     dataset: str

@@ -15,6 +15,7 @@ from dasktok.engines import load_tokenizer
 from dasktok.engines.pretrained import downloaded_files
 from dasktok.errors import InputError, StoreError, TokenizerError, UsageError
 from dasktok.job import Job
+from dasktok.markup import Shown
 from dasktok.pipeline.prepare import completed
 from dasktok.progress.tracker import Tracker
 from dasktok.sources import InputFile, Source, check_version
@@ -31,7 +32,7 @@ THREADS = 8
 
 
 @dataclass(frozen=True)
-class Staged:
+class Staged(Shown):
     stage_dir: str
     inputs: list[str]  # the remote ones
     tokenizer: str | None  # if it is from the hub

@@ -1,0 +1,151 @@
+"""`dasktok info`: what a dataset holds, how it was made, and how to give it to a trainer."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dasktok import markup
+from dasktok.engines import Recipe
+from dasktok.formats.manifest import Manifest
+from dasktok.job import Job
+from dasktok.options import as_flag
+from dasktok.reading.dataset import Dataset
+from dasktok.reading.lengths import Lengths, lengths_of
+from dasktok.reading.locate import Location
+from dasktok.units import counted, readable_count
+
+SHOWN_INPUTS = 8
+Bars = list[tuple[str, float, str]]
+
+
+@dataclass(frozen=True)
+class Info:
+    """The fields are the keys of `--json`. Those from `column` on are None for another tool's files."""
+
+    dataset: str
+    format: str
+    dtype: str
+    files: list[str]
+    documents: int
+    tokens: int
+    lengths: Lengths
+    trainer_config: str
+    column: str | None = None
+    other_parts: list[str] | None = None  # columns and splits of the same manifest
+    bytes_per_token: float | None = None
+    rows: dict[str, int] | None = None
+    unknown_tokens: int | None = None
+    special_tokens_in_text: int | None = None
+    tokens_by_input: dict[str, int] | None = None
+    recipe: str | None = None
+    options: dict[str, Any] | None = None
+    made: str | None = None
+
+    @property
+    def _title(self) -> str:
+        return f"{self.dataset}: {counted(self.documents, 'document')}, {readable_count(self.tokens)} tokens"
+
+    def _facts(self) -> Iterator[tuple[str, str | Bars]]:
+        each = f", {self.bytes_per_token:.2f} bytes of text for each" if self.bytes_per_token else ""
+        yield "Tokens", f"{self.tokens:,}{each}"
+        yield "Format", f"{self.format}, {self.dtype} ids, {counted(len(self.files), 'token file')}"
+        if self.other_parts:
+            yield "Part", f"{self.column}; there is also {', '.join(self.other_parts)}"
+        sample = f" (of {self.lengths.sampled:,} sampled documents)" if self.lengths.sampled else ""
+        yield "Lengths", ", ".join(f"{name} {value:,}" for name, value in self.lengths.percentiles.items()) + sample
+        yield "", _bars([(f"{a:,}-{b:,}" if a < b else f"{a}", n) for a, b, n in self.lengths.histogram])
+        if self.rows and self.tokens_by_input is not None:
+            fates = (f"{count:,} {fate.replace('_', ' ')}" for fate, count in self.rows.items() if fate != "read")
+            yield "Rows", f"{self.rows['read']:,} read: {', '.join(fates)}"
+            if self.unknown_tokens is not None:
+                found = f"{self.unknown_tokens:,} unknown; {self.special_tokens_in_text:,} special tokens in the text"
+                yield "Oddities", found
+            yield "Inputs", self._input_bars(self.tokens_by_input)
+            yield "Tokenizer", self.recipe or ""
+            yield "Options", " ".join(_flag(name, value) for name, value in (self.options or {}).items())
+            yield "Made", self.made or ""
+        yield "Trainer", self.trainer_config
+
+    def _input_bars(self, tokens: dict[str, int]) -> Bars:
+        largest = sorted(tokens.items(), key=lambda item: -item[1])
+        rows = [("/".join(name.split("/")[-2:]), count) for name, count in largest[:SHOWN_INPUTS]]
+        if rest := largest[SHOWN_INPUTS:]:
+            rows.append((f"{len(rest):,} more", sum(count for _, count in rest)))
+        return _bars(rows)
+
+    def __str__(self) -> str:
+        lines = [self._title]
+        for label, value in self._facts():
+            if not isinstance(value, str):
+                width = max((len(name) for name, _, _ in value), default=0)
+                value = "\n".join(f"{a:>{width}} {_blocks(length):<24} {figure}" for a, length, figure in value)
+            lines.append(f"  {label:<11}{textwrap.indent(value, ' ' * 13)[13:]}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def shown(label: str, value: str | Bars) -> str:
+            if not isinstance(value, str):
+                return markup.bars(value)
+            return markup.verbatim(markup.escaped(value)) if label in ("Trainer", "Options") else markup.escaped(value)
+
+        return markup.card(self._title, markup.facts((label, shown(label, value)) for label, value in self._facts()))
+
+
+def _bars(counts: list[tuple[str, int]]) -> Bars:
+    most, total = max((n for _, n in counts), default=0) or 1, sum(n for _, n in counts) or 1
+    return [(label, count / most, f"{readable_count(count)} ({count / total:.1%})") for label, count in counts]
+
+
+def _blocks(length: float) -> str:
+    whole, eighths = divmod(round(length * 24 * 8), 8)
+    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+
+
+def _flag(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return as_flag(name if value else f"no_{name}")
+    return f"{as_flag(name)} {' '.join(map(str, value)) if isinstance(value, list) else value}"
+
+
+def describe(location: Location, part: Location) -> Info:
+    data = Dataset(part)
+    info = Info(
+        dataset=part.prefix,
+        format=part.format.name,
+        dtype=data.dtype.name,
+        files=[stem + part.format.data_ending for stem in part.stems],
+        documents=len(data),
+        tokens=data.tokens,
+        lengths=lengths_of(data),
+        trainer_config=part.format.trainer_config([(None, stem) for stem in part.stems], data.dtype),
+    )
+    return _with_history(info, location, part, part.manifest) if part.manifest else info
+
+
+def _with_history(info: Info, location: Location, part: Location, manifest: Manifest) -> Info:
+    (name,) = part.parts()
+    number, column = next((n, each) for n, each in enumerate(manifest.columns) if each.name == name[0])
+    defaults = {field.name: field.default for field in dataclasses.fields(Job)} | dict(part.format.defaults)
+    by_input: dict[str, int] = {}
+    for each in manifest.inputs:
+        by_input[each.source] = by_input.get(each.source, 0) + each.tokens[number]
+    fates = {fate: getattr(column, f"rows_{fate}") for fate in ("with_text", "empty", "filtered", "skipped")}
+    origin = manifest.dataset and manifest.dataset.get("commit")
+    return dataclasses.replace(
+        info,
+        column=" ".join(filter(None, name)),
+        other_parts=[" ".join(filter(None, other)) for other in location.parts() if other != name],
+        bytes_per_token=column.text_bytes / sum(by_input.values()) if column.text_bytes else None,
+        rows={"read": manifest.rows_read, **fates},
+        unknown_tokens=column.unknown_tokens,
+        special_tokens_in_text=column.special_tokens_in_text,
+        tokens_by_input=by_input,
+        recipe=Recipe.from_stored(manifest.recipe).describe(),
+        options={
+            k: v for k, v in manifest.options.items() if (tuple(v) if isinstance(v, list) else v) != defaults.get(k)
+        },
+        made=f"{manifest.created} by dasktok {manifest.dasktok_version} ({manifest.engine})"
+        + (f", from commit {origin}" if origin else ""),
+    )
