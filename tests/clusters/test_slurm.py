@@ -1,7 +1,6 @@
 """Runs on a real SLURM. Most drive it from this process, which saves starting Python for each."""
 
 import json
-import logging
 import os
 import re
 import shutil
@@ -105,7 +104,7 @@ def test_slurm_gives_the_local_bytes_whatever_the_paths_hold(slurm, unrelated, l
         ({"tokenizer": "./absent/tokenizer.json"}, "absent/tokenizer.json"),
         ({"output_prefix": "in.jsonl/data"}, "in.jsonl/data"),
         ({"queue": "nowhere"}, "invalid partition specified: nowhere"),
-        ({"memory": "2TiB"}, "Memory specification can not be satisfied"),
+        ({"memory": "2TiB"}, "Requested node configuration is not available"),
         ({"walltime": "9-00:00:00"}, "time limit is invalid"),
         ({"interface": "absent0"}, "absent0.*--interface"),
     ],
@@ -132,15 +131,10 @@ def test_a_job_that_runs_but_never_connects_is_given_up(slurm, monkeypatch):
     assert slurm.jobs() == []
 
 
-def test_the_run_goes_on_with_the_jobs_that_work(local_digests, held_run, caplog):
-    caplog.set_level(logging.WARNING)
-    logging.getLogger("dasktok").addHandler(caplog.handler)
-    try:
-        configure(**{"job-script-prologue": ["mkdir first && echo bad node && exit 1"]})
-        run = held_run(jobs=2)
-        assert wait_until(lambda: "| bad node" in caplog.text, 30)
-    finally:
-        logging.getLogger("dasktok").removeHandler(caplog.handler)
+def test_the_run_goes_on_with_the_jobs_that_work(local_digests, held_run, capfd):
+    configure(**{"job-script-prologue": ["mkdir first && echo bad node && exit 1"]})
+    run = held_run(jobs=2)
+    assert wait_until(lambda: "| bad node" in capfd.readouterr().err, 30)
     Path("hold").unlink()
     run.result(60)
     assert digests("out/slurm") == local_digests
@@ -232,3 +226,18 @@ def test_the_scheduler_refuses_other_keys_and_all_else_is_on_loopback():
         processes = (psutil.Process(), psutil.Process(pid), psutil.Process(pid).parent())
         sockets = [each for process in processes for each in process.net_connections()]
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_jobs_with_another_tokenizer_library_end_the_run(slurm):
+    Path("old.py").write_text("from dasktok.clusters.proof import versions\nversions()['tokenizers'] = '0.1'\n")
+    configure(**{"worker-extra-args": ["--preload", "old.py"]})
+    with pytest.raises(ClusterError, match=r"No job works.*has tokenizers 0\.1"):
+        dasktok.tokenize(cluster="slurm")
+    assert slurm.jobs() == []
+    assert not list(Path("out").glob("*.shards/*/records/*"))
+
+
+def test_plan_shows_the_script_and_creates_nothing():
+    before = set(Path().iterdir())
+    assert "#SBATCH -A lab" in str(dasktok.plan(cluster="slurm", account="lab"))
+    assert set(Path().iterdir()) == before
