@@ -7,22 +7,41 @@ from dasktok.errors import DasktokError, UsageError
 from dasktok.progress.ranks import RankedLogger
 
 if TYPE_CHECKING:
-    from dasktok.api import info, open, plan, show, stage, status, tokenize, verify
+    from dasktok.api import (
+        cluster,
+        info,
+        open,
+        partitions,
+        plan,
+        show,
+        stage,
+        status,
+        submit,
+        token_arrays,
+        tokenize,
+        verify,
+    )
+    from dasktok.background import Run
     from dasktok.reading.dataset import Dataset
 
 __version__ = "0.1.0"
 __all__ = [
     "DasktokError",
     "Dataset",
+    "Run",
     "UsageError",
     "__version__",
+    "cluster",
     "info",
     "log",
     "open",
+    "partitions",
     "plan",
     "show",
     "stage",
     "status",
+    "submit",
+    "token_arrays",
     "tokenize",
     "verify",
 ]
@@ -34,7 +53,7 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `--help` answers at once and a worker loads only what its tasks need.
     if name not in __all__:
         raise AttributeError(f"module 'dasktok' has no attribute {name!r}")
-    return getattr(importlib.import_module("dasktok.api"), name)
+    return getattr(importlib.import_module("dasktok.background" if name == "Run" else "dasktok.api"), name)
 
 
 def __dir__() -> list[str]:

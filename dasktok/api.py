@@ -1,6 +1,8 @@
 """The public functions. Each command of the command line is one of these."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dasktok.errors import UsageError
@@ -10,11 +12,16 @@ from dasktok.reading.locate import locate
 from dasktok.settings import make_job
 
 if TYPE_CHECKING:
+    from dask.bag import Bag
+
+    from dasktok.background import Run
     from dasktok.clusters.detach import Detached
+    from dasktok.clusters.kept import KeptCluster
     from dasktok.job import Job
     from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
+    from dasktok.progress.tracker import Tracker
     from dasktok.reading.info import Info
     from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
@@ -33,11 +40,62 @@ def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Datase
                                 output_prefix="out/web", append_eod=True)
     """
     with console_logging():
+        client = _client(client, options)
         job, python_input = _job(input, options)
         if job.detach:
             return detach(job, client, python_input)  # type: ignore[return-value]
-        report = run(job, client, python_input)
-    return Dataset(locate(report.output_prefix).part(), report)
+        return _dataset(run(job, client, python_input))
+
+
+def submit(input: Any = None, *, client: Any = None, **options: Any) -> "Run":
+    """Start `tokenize` with the same arguments in the background, and return at once.
+
+    In a notebook, the cell shows the run's progress and messages while later cells run.
+
+        run = dasktok.submit("corpus/*.jsonl", tokenizer="openai-community/gpt2", output_prefix="out/web")
+        data = run.result()
+    """
+    from dasktok.background import Run
+    from dasktok.pipeline.run import run_job
+    from dasktok.progress.tracker import Tracker
+
+    with console_logging():
+        client = _client(client, options)
+        job, python_input = _job(input, options)
+    if job.detach:
+        raise UsageError("A submitted run lives in this process. To detach one, use dasktok.tokenize(detach=True).")
+    tracker = Tracker(job.output_prefix)
+    return Run(lambda: _dataset(run_job(job, tracker, client, python_input)), tracker, job.log_interval)
+
+
+def cluster(kind: str | None = None, **options: Any) -> "KeptCluster":
+    """Start a cluster for several runs. `kind` is the `cluster` option, and the rest are those that go with it.
+
+    It returns before the workers arrive, and watches its batch jobs until it is closed.
+
+        with dasktok.cluster("slurm", jobs=8) as workers:
+            dasktok.tokenize(..., cluster=workers)
+    """
+    from dasktok.clusters.kept import KeptCluster
+
+    with console_logging():
+        return KeptCluster(make_job({"cluster": kind, **options}, unused=("input", "tokenizer", "output_prefix")))
+
+
+def partitions(input: Any = None, **options: Any) -> "Bag":
+    """A dask bag with one item for each piece of the input: its `index`, its byte `ranges`, and `read()`."""
+    from dasktok.pipeline.bags import partition_bag
+
+    with console_logging():
+        return partition_bag(_bag_job(input, options, "tokenizer"))
+
+
+def token_arrays(input: Any = None, **options: Any) -> "Bag":
+    """A dask bag of the input's tokens, in order. An item is a few megabytes of documents: flat `ids` and `offsets`."""
+    from dasktok.pipeline.bags import token_bag
+
+    with console_logging():
+        return token_bag(_bag_job(input, options))
 
 
 def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast":
@@ -45,19 +103,61 @@ def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast"
     from dasktok.pipeline.forecast import forecast
 
     with console_logging():
+        client = _client(client, options)
         job, python_input = _job(input, options)
         return forecast(job, client, python_input)
 
 
 def stage(input: Any = None, **options: Any) -> "Staged":
     """Download the remote input and the tokenizer of `tokenize` with the same arguments, which then uses the copies."""
-    from dasktok.progress.terminal import showing
     from dasktok.progress.tracker import Tracker
     from dasktok.staging.download import stage_job
 
-    job, tracker = _job(input, options)[0], Tracker()
-    with console_logging() as console, showing(tracker, console, job.log_interval):
+    _client(None, options)
+    job = _job(input, options)[0]
+    with _shown(tracker := Tracker("Staging"), job.log_interval):
         return stage_job(job, tracker)
+
+
+@contextlib.contextmanager
+def _shown(tracker: "Tracker", interval: float) -> Iterator[None]:
+    from dasktok.progress.notebook import LiveView, notebook_shell
+    from dasktok.progress.scope import Scope, within
+    from dasktok.progress.terminal import on_terminal
+
+    if view := LiveView(tracker, bool(interval)) if notebook_shell() else None:
+        view.show()
+    with (
+        within(Scope(tracker.run_id)),
+        console_logging() as console,
+        view.live() if view else on_terminal(tracker, console, interval),
+    ):
+        yield
+
+
+def _dataset(report: "Report") -> Dataset:
+    return Dataset(locate(report.output_prefix).part(), report)
+
+
+def _client(client: Any, options: dict[str, Any]) -> Any:
+    """What was given as `client`, or as `cluster` if that is not a name. The latter leaves `options`."""
+    if not isinstance(options.get("cluster"), str | None):
+        if client is not None:
+            raise UsageError("Give the cluster as cluster= or as client=, not both.")
+        client = options.pop("cluster")
+    if client is None:
+        return None
+    from dasktok.clusters.kept import KeptCluster
+
+    return client._open() if isinstance(client, KeptCluster) else client
+
+
+def _bag_job(input: Any, options: dict[str, Any], *unused: str) -> "Job":
+    from dasktok.sources import is_python_input
+
+    if is_python_input(input):
+        raise UsageError("The bags are made from files or a dataset's name, not from a Python object.")
+    return make_job({"input": input, **options}, unused=("output_prefix", *unused))
 
 
 def _job(input: Any, options: dict[str, Any]) -> tuple["Job", Any]:
@@ -82,11 +182,9 @@ def detach(job: "Job", client: Any = None, python_input: Any = None) -> "Detache
 
 def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":
     # Reading a dataset should not wait for Dask to be imported.
-    from dasktok.progress.terminal import showing
     from dasktok.progress.tracker import Tracker
 
-    tracker = Tracker()
-    with console_logging() as console, showing(tracker, console, job.log_interval):
+    with _shown(tracker := Tracker(job.output_prefix), job.log_interval):
         from dasktok.pipeline.run import run_job
 
         return run_job(job, tracker, client, python_input)

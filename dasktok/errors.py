@@ -25,5 +25,9 @@ class ClusterError(DasktokError):
     """The cluster cannot start, or has lost the workers that the run needs."""
 
 
+class Cancelled(DasktokError):
+    """The run was told to stop."""
+
+
 class DatasetError(DasktokError):
     """A tokenized dataset is missing, damaged or in the way."""

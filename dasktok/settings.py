@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,15 @@ CONFIG_VARIABLE = "DASKTOK_CONFIG"
 _BY_NAME = {name: option for option in OPTIONS.values() for name in (option.name, *option.aliases)}
 
 
-def make_job(given: Mapping[str, Any]) -> Job:
-    """The Job for these flags or keywords. `config` names the settings file; None counts as not given."""
+def make_job(given: Mapping[str, Any], unused: Sequence[str] = ()) -> Job:
+    """The Job for these flags or keywords. `config` names the settings file; None counts as not given.
+
+    `unused` names required options that the caller has no need of.
+    """
     given = dict(given)
     config = given.pop("config", None) or os.environ.get(CONFIG_VARIABLE)
-    return Job(**{**_from_file(config), **_from_variables(os.environ), **_from_keywords(given)})
+    placeholders = _from_keywords(dict.fromkeys(unused, "-"))
+    return Job(**{**placeholders, **_from_file(config), **_from_variables(os.environ), **_from_keywords(given)})
 
 
 def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:

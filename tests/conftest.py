@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.servers import forget_real_accounts
 
-pytest_plugins = [f"tests.support.{name}" for name in ("buckets", "hub", "jobs", "oracles", "slurm")]
+pytest_plugins = [f"tests.support.{name}" for name in ("browser", "buckets", "hub", "jobs", "oracles", "slurm")]
 
 forget_real_accounts()
 

@@ -15,8 +15,10 @@ from dasktok.options import suggestion
 __all__ = ["Cluster", "open_cluster"]
 
 
-def open_cluster(job: Job, client: Any = None) -> contextlib.closing[Cluster]:
+def open_cluster(job: Job, client: Any = None) -> contextlib.AbstractContextManager[Cluster]:
     """The job's cluster. Nothing is started until it is asked for."""
+    if isinstance(client, Cluster):  # the user keeps it
+        return contextlib.nullcontext(client)
     cluster: Cluster
     if client is not None or ":" in job.cluster:
         cluster = Existing(job.cluster, client)

@@ -103,13 +103,18 @@ class Cluster:
         self.dashboard = format_dashboard_link(LOOPBACK, port)
         if not self.dashboard.startswith(f"http://{LOOPBACK}"):
             return  # the site has set `distributed.dashboard.link`
-        if prefix := os.environ.get("JUPYTERHUB_SERVICE_PREFIX"):
-            self.dashboard = f"{prefix}proxy/{port}/status"
+        if proxied := through_jupyterhub(port):
+            self.dashboard = proxied
         elif remote or "SSH_CONNECTION" in os.environ:
             self.tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {_login()}{socket.gethostname()}"
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def through_jupyterhub(port: int) -> str | None:
+    prefix = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+    return f"{prefix}proxy/{port}/status" if prefix else None
 
 
 def _login() -> str:

@@ -2,11 +2,12 @@
 
 import importlib.util
 import logging
+import re
 from typing import Any
 
 from distributed import Client
 
-from dasktok.clusters.base import Cluster
+from dasktok.clusters.base import LOOPBACK, Cluster, through_jupyterhub
 from dasktok.errors import ClusterError, UsageError
 from dasktok.units import counted
 
@@ -24,6 +25,8 @@ class Existing(Cluster):
             raise ClusterError(f"Cannot reach the scheduler at {address}: {error}. Check --cluster.") from None
         self._threads = sum(self.client.nthreads().values())
         self.dashboard = self.client.dashboard_link or None
+        if own := re.fullmatch(rf"http://(?:{LOOPBACK}|localhost):(\d+)/status", self.dashboard or ""):
+            self.dashboard = through_jupyterhub(int(own[1])) or self.dashboard
 
     @property
     def size(self) -> int:

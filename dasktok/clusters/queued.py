@@ -18,6 +18,7 @@ from dasktok.clusters.keys import PREFIX, throwaway_keys
 from dasktok.clusters.resources import FILE
 from dasktok.clusters.script import log_file, worker_script
 from dasktok.errors import ClusterError, UsageError
+from dasktok.progress.scope import start_thread
 from dasktok.progress.tracker import QueueState
 from dasktok.units import counted
 
@@ -102,7 +103,7 @@ class Queued(Cluster):
         self._fleet = Fleet(
             self._batch, lambda name: self._script(name, address, keys), functools.partial(log_file, self._settings)
         )
-        threading.Thread(target=self._watch, args=(cluster, self._fleet), name="dasktok-jobs", daemon=True).start()
+        start_thread("dasktok-jobs", self._watch, cluster, self._fleet)
         self._cleanup.callback(self._stop)
         atexit.register(self._stop)  # in case `close` is never called, or is interrupted
         return self._fleet

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import signal
 from typing import Any
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -13,6 +14,10 @@ def dask_setup(worker: Any) -> None:
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    if worker.nanny:
+        # Jupyter interrupts the kernel's whole process group, even for a cell that has nothing to do with the run.
+        with contextlib.suppress(ValueError):
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A worker holds no results to spill, so one that paused for want of memory would never go on.
     worker.memory_manager.memory_pause_fraction = False
     worker.memory_manager.memory_spill_fraction = False

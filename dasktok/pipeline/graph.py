@@ -18,6 +18,7 @@ from dasktok.clusters.proof import hand_back_if_unfit
 from dasktok.errors import ClusterError, DasktokError
 from dasktok.pipeline.deaths import Deaths
 from dasktok.pipeline.workspace import new_id
+from dasktok.progress.scope import raise_if_cancelled
 from dasktok.stores.retries import interruptible
 
 Item = TypeVar("Item")
@@ -109,6 +110,7 @@ def run_stage(
                 submit(positions := range(submitted, min(submitted + width, len(items))))
                 submitted = positions.stop
                 continue
+            raise_if_cancelled()
             cluster.check()
             if (culprit := deaths.culprit()) is not None:
                 raise ClusterError(

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
+from dasktok.progress.scope import start_thread
+
 T = TypeVar("T")
 
 
@@ -36,7 +38,7 @@ def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T],
             ending.append(failure)
             changed.notify_all()
 
-    threading.Thread(target=produce, name="dasktok-read-ahead", daemon=True).start()
+    start_thread("dasktok-read-ahead", produce)
     try:
         while True:
             with changed:

@@ -23,8 +23,10 @@ from dasktok.pipeline.stages import run_stages
 from dasktok.pipeline.strays import noting_jobs
 from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
 from dasktok.pipeline.workspace import RECORDS, Workspace
+from dasktok.progress.dashboard import on_dashboard
 from dasktok.progress.events import listening
 from dasktok.progress.logs import LogFiles, keeping_logs, relaying
+from dasktok.progress.scope import raise_if_cancelled
 from dasktok.progress.tracker import Tracker
 from dasktok.sources import check_unchanged
 from dasktok.stores import access_for
@@ -48,6 +50,8 @@ def _run(job: Job, tracker: Tracker, client: Any, python_input: Any, files: LogF
         prepared = Prepared(job, source, reading, find_tokenizer(job))
         finished = manifest and is_finished(workspace, manifest, prepared.fingerprint)
         if manifest and finished and not workspace.store.list(workspace.folder):
+            log.info("Output     %s is finished already", workspace.prefix)
+            tracker.settle(manifest.documents, manifest.tokens)
             return make_report(workspace.prefix, manifest, None, tracker)
         check_file_size(prepared)
         holder = Holder.here(tracker.run_id, prepared.fingerprint, prepared.shards_fingerprint)
@@ -63,18 +67,22 @@ def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[
         # Its run may have been cut off while cleaning up. Another job's unfinished work is left alone.
         if workspace.store.stat(workspace.plan(run.prepared.shards_fingerprint)) or not workspace.plans():
             workspace.clear()
+        run.tracker.settle(manifest.documents, manifest.tokens)
         return manifest, None
     replaceable(workspace, fingerprint, [*first_names(job), workspace.base + TOKENIZER_ENDING], job.overwrite)
     workspace.remove_merges()
     plan = adopt_or_save(make_plan(run.prepared, cluster.size), workspace)
     try:
-        with noting_jobs(workspace, cluster.job_name), _in_touch_with_workers(run, plan, files):
-            ready = run_stages(run, plan)
-        check_unchanged(job, run.source)
-        run.tracker.begin("publish", 0)
-        old = replaceable(workspace, fingerprint, [file.name for file in ready.manifest.files], job.overwrite)
-        run.lease.confirm()
-        publish(workspace, old, ready.joins)
+        with noting_jobs(workspace, cluster.job_name), _asking_for_workers(run, plan):
+            with _in_touch_with_workers(run, files):
+                ready = run_stages(run, plan)
+            check_unchanged(job, run.source)
+            raise_if_cancelled()
+            run.tracker.begin("publish", 0)
+            old = replaceable(workspace, fingerprint, [file.name for file in ready.manifest.files], job.overwrite)
+            run.lease.confirm()
+            publish(workspace, old, ready.joins)
+            run.tracker.settle(ready.manifest.documents, ready.manifest.tokens)
     except BaseException:
         with contextlib.suppress(StoreError):
             if run.lease.is_held():
@@ -85,8 +93,7 @@ def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[
 
 
 @contextlib.contextmanager
-def _in_touch_with_workers(run: Context, plan: Plan, files: LogFiles | None) -> Iterator[None]:
-    _ask_for_workers(run, plan)
+def _in_touch_with_workers(run: Context, files: LogFiles | None) -> Iterator[None]:
     client, run_id = run.cluster.client, run.tracker.run_id
     access = access_for([run.workspace.prefix, *(file.url for file in run.source.files)])
     with (
@@ -98,15 +105,19 @@ def _in_touch_with_workers(run: Context, plan: Plan, files: LogFiles | None) -> 
         yield
 
 
-def _ask_for_workers(run: Context, plan: Plan) -> None:
+@contextlib.contextmanager
+def _asking_for_workers(run: Context, plan: Plan) -> Iterator[None]:
     cluster = run.cluster
+    raise_if_cancelled()
     cluster.request(plan.most_tasks(run.source))
     run.tracker.queue_state = cluster.queue_state
     log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
-    if cluster.dashboard:
-        log.info("Dashboard  %s", cluster.dashboard)
-    if cluster.tunnel:
-        log.info("Tunnel     %s   (the dashboard has no login)", cluster.tunnel)
+    with on_dashboard(cluster.client, run.tracker, cluster.dashboard):
+        if run.tracker.link:
+            log.info("Dashboard  %s", run.tracker.link)
+        if cluster.tunnel:
+            log.info("Tunnel     %s   (the dashboard has no login)", cluster.tunnel)
+        yield
 
 
 def _proof(run: Context) -> Proof:

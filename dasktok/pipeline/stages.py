@@ -16,6 +16,7 @@ from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.shards import Record
 from dasktok.pipeline.tokenize_stage import TokenizeStage
 from dasktok.pipeline.work import Work
+from dasktok.progress.events import report_seconds
 from dasktok.stores import Join, Missing
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ def _work(run: Context, plan: Plan) -> Work:
         dtype=run.dtype.name,
         unpack_above=plan.unpack_above,
         spool_size=plan.spool_size,
+        report_seconds=report_seconds(run.cluster.size),
     )
 
 

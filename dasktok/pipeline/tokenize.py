@@ -7,6 +7,7 @@ import logging
 import operator
 import secrets
 import socket
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,9 @@ from dasktok.pipeline.read_ahead import read_ahead
 from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, put_blob, write_shard
 from dasktok.pipeline.work import Share, Work
 from dasktok.pipeline.workspace import sealed
+from dasktok.progress.activity import Effort
 from dasktok.progress.events import Reporter, announce
+from dasktok.progress.scope import Scope, within
 from dasktok.sources import BadRow, Batch, Reading, Skipped, Span
 from dasktok.stores import store_for
 from dasktok.tokens import Cell, Tokens
@@ -39,6 +42,7 @@ class Encoded:
     rows: Rows
     counts: Counts
     skipped: Sequence[Skipped]
+    effort: Effort
 
 
 @functools.lru_cache(maxsize=1)
@@ -54,11 +58,15 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
     """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
     for share in shares:
+        asked = time.perf_counter()
         for placed, text_bytes in _read_ahead(work, share, held):
+            arrived = time.perf_counter()
             span = share.partition.spans[placed.span]
             batch, columns = encode_batch(encoder, work.dtype, span, placed.batch, work.reading)
             rows = Rows(columns, batch.rows + placed.rows_before, batch.lines + placed.lines_before, batch.ids)
-            yield Encoded(rows, _counts(encoder, span, batch, columns, text_bytes), batch.skipped)
+            effort = Effort(batch.stored_bytes, reading=arrived - asked, encoding=time.perf_counter() - arrived)
+            yield Encoded(rows, _counts(encoder, span, batch, columns, text_bytes), batch.skipped, effort)
+            asked = time.perf_counter()
 
 
 def _read_ahead(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Placed, tuple[int, ...]]]:
@@ -120,6 +128,11 @@ def _counts(
 
 def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
     """The share's record: the one in the store if it is sound, or else a new one."""
+    with within(Scope(work.run_id)):
+        return _stored(work, share, batches)
+
+
+def _stored(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
     workspace, url = work.workspace, work.record_url(share.name)
     if workspace.store.stat(url):
         record = workspace.load(url, Record)
@@ -152,7 +165,7 @@ def _unpack(work: Work, share: Share) -> Record:
 
 def _write_shards(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
     attempt = f"{share.partition.index:06}-{secrets.token_hex(4)}"
-    reporter = Reporter(work.run_id, share.name)
+    reporter = Reporter(work.run_id, share.name, work.report_seconds)
     counts: dict[int, Counts] = {}
     shards: list[Shard] = []
     skipped: list[tuple[int, Skipped]] = []
@@ -163,14 +176,17 @@ def _write_shards(work: Work, share: Share, batches: Iterable[Encoded]) -> Recor
         file = batch.counts.file
         counts[file] = counts[file] + batch.counts if file in counts else batch.counts
         skipped += [(file, row) for row in batch.skipped]
-        reporter.advance(batch.counts.stored_bytes, len(batch.rows.rows), sum(batch.counts.tokens))
+        reporter.advance(batch.effort, len(batch.rows.rows), sum(batch.counts.tokens))
         if len(batch.rows.rows):
             held.append(batch.rows)
             held_bytes += batch.rows.size
         if held_bytes >= SHARD_BYTES:
-            shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+            with reporter.writing():
+                shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
             held, held_bytes = [], 0
     if held:
-        shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+        with reporter.writing():
+            shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+    reporter.send()
     lists = (put_blob(work.folder, f"{attempt}-0.skipped", [msgspec.json.encode(skipped)]),) if skipped else ()
     return Record(share.name, work.run_id, work.engine, tuple(counts.values()), tuple(shards), lists)

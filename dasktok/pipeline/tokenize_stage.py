@@ -71,8 +71,15 @@ class TokenizeStage:
             self.run.lease.confirm()
         self._records[record.name] = record
         total = record.total
+        reused = record.run_id != self.work.run_id
         self.run.tracker.finish_share(
-            record.name, total.stored_bytes, total.documents, sum(total.tokens), record.run_id != self.work.run_id
+            record.name,
+            total.stored_bytes,
+            total.documents,
+            sum(total.tokens),
+            reused,
+            len(record.shards),
+            total.skipped,
         )
         self._skipped += total.skipped
         if self._skipped > skipped.allowed(self.run.job, None):

@@ -21,6 +21,7 @@ class Work:
     dtype: str
     unpack_above: int  # a partition that turns out to own more stored bytes than this is spooled and shared
     spool_size: int
+    report_seconds: float = 0.5
 
     @property
     def folder(self) -> str:

@@ -4,15 +4,36 @@ import contextlib
 import logging
 import re
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.text import Text
 
 from dasktok.markup import printable
+from dasktok.progress.scope import LOGGER, attached, current_run
 
 _LABEL = re.compile(r"[A-Z][a-z]+  +")
+_diversions: dict[str, Callable[[int, str], None]] = {}
+_choosing = threading.Lock()
+
+
+@contextlib.contextmanager
+def diverted(run_id: str, receive: Callable[[int, str], None]) -> Iterator[None]:
+    """The level and text of this run's messages go to `receive`, in place of stderr."""
+    _diversions[run_id] = receive
+    try:
+        yield
+    finally:
+        del _diversions[run_id]
+
+
+def _receivers() -> list[Callable[[int, str], None]]:
+    run_id, diversions = current_run(), _diversions.copy()
+    if run_id is None and threading.current_thread() is not threading.main_thread():
+        return list(diversions.values())  # a kept cluster's watch, say, which serves every run
+    return [diversions[run_id]] if run_id in diversions else []
 
 
 class ConsoleHandler(logging.Handler):
@@ -23,6 +44,10 @@ class ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(self.format(record))
         level = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        if receivers := _receivers():
+            for receive in receivers:
+                receive(record.levelno, level + message)
+            return
         with contextlib.suppress(OSError):  # a closed terminal must not fail the run
             if not self.console.is_terminal:
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), level + message, file=sys.stderr, flush=True)
@@ -36,19 +61,10 @@ class ConsoleHandler(logging.Handler):
 @contextlib.contextmanager
 def console_logging() -> Iterator[Console]:
     """Show dasktok's messages for the time being, unless the `dasktok` logger already has a handler."""
-    logger = logging.getLogger("dasktok")
-    ours = next((handler for handler in logger.handlers if isinstance(handler, ConsoleHandler)), None)
-    handler = ours or ConsoleHandler(Console(stderr=True, force_jupyter=False, highlight=False))
-    if logger.handlers:
+    with contextlib.ExitStack() as stack:
+        with _choosing:
+            ours = next((handler for handler in LOGGER.handlers if isinstance(handler, ConsoleHandler)), None)
+            handler = ours or ConsoleHandler(Console(stderr=True, force_jupyter=False, highlight=False))
+            if ours or not LOGGER.handlers:
+                stack.enter_context(attached(handler, LOGGER.level or logging.INFO))
         yield handler.console
-        return
-    level, propagate = logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(level or logging.INFO)
-    logger.propagate = False
-    try:
-        yield handler.console
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate

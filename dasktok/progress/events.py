@@ -1,6 +1,7 @@
 """Progress from the workers to the driver, over Dask's events."""
 
 import contextlib
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,9 +9,11 @@ from typing import Any
 
 from distributed import get_worker
 
+from dasktok.progress.activity import Effort
 from dasktok.progress.tracker import Tracker
 
 REPORT_SECONDS = 0.5
+MOST_REPORTS = 200  # a second, from a whole cluster
 ECHO_TRIES = 100
 
 
@@ -46,20 +49,41 @@ def subscribed(client: Any, run_id: str, subject: str, receive: Callable[[Any], 
             client.unsubscribe_topic(topic)
 
 
+def report_seconds(workers: int) -> float:
+    return max(REPORT_SECONDS, workers / MOST_REPORTS)
+
+
 class Reporter:
-    """Sends one share's running totals, at most twice a second."""
+    """Sends one share's running totals, and the worker's effort since the last time."""
 
-    def __init__(self, run_id: str, share: str) -> None:
-        self._run_id, self._share = run_id, share
-        self._totals = (0, 0, 0)
-        self._sent = 0.0
+    def __init__(self, run_id: str, share: str, interval: float) -> None:
+        self._run_id, self._share, self._interval = run_id, share, interval
+        self._totals, self._effort = (0, 0, 0), Effort()
+        self._due = time.monotonic() + interval - REPORT_SECONDS
 
-    def advance(self, size: int, documents: int, tokens: int) -> None:
-        self._totals = (self._totals[0] + size, self._totals[1] + documents, self._totals[2] + tokens)
-        if (now := time.monotonic()) - self._sent >= REPORT_SECONDS:
-            self._sent = now
-            announce(self._run_id, "progress", (self._share, *self._totals))
+    def advance(self, effort: Effort, documents: int, tokens: int) -> None:
+        self._totals = (self._totals[0] + int(effort.size), self._totals[1] + documents, self._totals[2] + tokens)
+        self._effort = self._effort.plus(effort)
+        if time.monotonic() >= self._due:
+            self.send()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._effort = self._effort.plus(Effort(writing=time.perf_counter() - began))
+
+    def send(self) -> None:
+        worker = get_worker()
+        sender = worker.address, str(worker.name), socket.gethostname()
+        announce(self._run_id, "progress", (self._share, self._totals, sender, tuple(self._effort)), worker)
+        self._effort, self._due = Effort(), time.monotonic() + self._interval
 
 
 def listening(client: Any, tracker: Tracker) -> contextlib.AbstractContextManager[None]:
-    return subscribed(client, tracker.run_id, "progress", lambda content: tracker.report_share(*content))
+    def receive(content: Any) -> None:
+        share, totals, (address, name, host), effort = content
+        tracker.report_share(share, *totals)
+        tracker.report_effort(address, name, host, Effort(*effort))
+
+    return subscribed(client, tracker.run_id, "progress", receive)

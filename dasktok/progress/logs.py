@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import queue
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,8 +16,8 @@ from dasktok.errors import StoreError
 from dasktok.markup import printable
 from dasktok.progress.events import announce, subscribed
 from dasktok.progress.ranks import Rank, Ranks, is_shown
+from dasktok.progress.scope import LOGGER, attached, current_run, start_thread
 
-LOGGER = logging.getLogger("dasktok")
 GATHERING_SECONDS = 1.5  # how long a warning waits for other workers to say the same
 
 _relayed_here: set[str] = set()
@@ -28,12 +28,10 @@ class LogForwarder(logging.Handler):
 
     def __init__(self, worker: Any, run_id: str, level: int) -> None:
         super().__init__(level)
-        self._worker, self._run_id, self._before = worker, run_id, None
+        self._worker, self._run_id, self._attachment = worker, run_id, contextlib.ExitStack()
+        self.addFilter(lambda _: current_run() in (None, run_id))
         if run_id not in _relayed_here:  # a worker inside the driver's process already logs there
-            self._before = LOGGER.level, LOGGER.propagate
-            LOGGER.addHandler(self)
-            LOGGER.setLevel(level)
-            LOGGER.propagate = False
+            self._attachment.enter_context(attached(self, level))
 
     def emit(self, record: logging.LogRecord) -> None:
         text = self.format(record)
@@ -44,10 +42,7 @@ class LogForwarder(logging.Handler):
         announce(self._run_id, "log", content, self._worker)
 
     def close(self) -> None:
-        if self._before and self in LOGGER.handlers:
-            LOGGER.removeHandler(self)
-            LOGGER.setLevel(self._before[0])
-            LOGGER.propagate = self._before[1]
+        self._attachment.close()
         super().close()
 
 
@@ -56,6 +51,8 @@ class LogFiles(logging.Handler):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
+        run_id = current_run()
+        self.addFilter(lambda _: current_run() in (None, run_id))
         self._folder = Path(folder).expanduser()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -85,9 +82,10 @@ def keeping_logs(folder: str | None) -> Iterator[LogFiles | None]:
     """For the length of a run, the driver's records say their host too, and go to `folder` if there is one."""
     files, handlers = LogFiles(folder) if folder else None, list(LOGGER.handlers)
     with contextlib.ExitStack() as stack:
+        own = functools.partial(_with_rank)  # so that the end of another run does not remove it
         for handler in handlers:
-            handler.addFilter(_with_rank)
-            stack.callback(handler.removeFilter, _with_rank)
+            handler.addFilter(own)
+            stack.callback(handler.removeFilter, own)
         if files:
             LOGGER.addHandler(files)
             stack.callback(LOGGER.removeHandler, files)
@@ -160,8 +158,7 @@ def _show(rank: Rank, level: int, text: str) -> None:
 @contextlib.contextmanager
 def relaying(client: Any, run_id: str, chosen: str | None, files: LogFiles | None) -> Iterator[Relay]:
     relay = Relay(chosen, files)
-    thread = threading.Thread(target=relay.work, name="dasktok-logs", daemon=True)
-    thread.start()
+    thread = start_thread("dasktok-logs", relay.work)
     _relayed_here.add(run_id)
     try:
         with subscribed(client, run_id, "log", relay.inbox.put):

@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from dasktok.progress.scope import start_thread
 from dasktok.progress.tracker import Snapshot, Tracker
 from dasktok.units import readable_count, readable_size, readable_time
 
@@ -46,7 +47,7 @@ def _bar(now: Snapshot, width: int) -> RenderableType:
 
 
 @contextlib.contextmanager
-def showing(tracker: Tracker, console: Console, interval: float) -> Iterator[None]:
+def on_terminal(tracker: Tracker, console: Console, interval: float) -> Iterator[None]:
     if not interval:
         yield
     elif console.is_interactive:
@@ -70,8 +71,7 @@ def _lines(tracker: Tracker, interval: float) -> Iterator[None]:
         while not ended.wait(max(interval, 0.05)):
             log.info("%s", line(tracker.snapshot()))
 
-    thread = threading.Thread(target=keep_logging, name="dasktok-progress", daemon=True)
-    thread.start()
+    thread = start_thread("dasktok-progress", keep_logging)
     try:
         yield
     finally:

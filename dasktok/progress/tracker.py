@@ -1,13 +1,19 @@
 """The state of a run, folded from its events. Its size follows the number of workers, not the corpus."""
 
 import collections
+import contextlib
+import dataclasses
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from dasktok.errors import Cancelled
+from dasktok.progress.activity import Effort, Timeline, WorkerActivity
+
 RATE_WINDOW_SECONDS = 20.0
+LATER_STAGES = ("index", "merge", "publish")  # they begin with all of the input done
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,32 @@ class Snapshot:
         return max(0, self.total - self.done) / self.rate if self.rate else None
 
 
+@dataclass(frozen=True)
+class Picture:
+    """All that a view shows. `done`, `total`, `reused` and `rate` are in bytes of input, whatever the stage."""
+
+    title: str
+    status: str
+    failure: str
+    now: Snapshot
+    done: int
+    total: int
+    reused: int
+    rate: float
+    shards_reused: int
+    rows_skipped: int
+    rates: Sequence[tuple[float, float]]
+    workers: Sequence[WorkerActivity]
+
+
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, title: str = "") -> None:
+        self.title = title
+        self.link: str | None = None  # to the dashboard
+        self._status, self._failure, self._ended = "running", "", 0.0
         self.run_id = secrets.token_hex(6)
         self.queue_state: Callable[[], QueueState | None] = lambda: None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._started = self._stage_started = time.monotonic()
         self._stage_seconds: collections.Counter[str] = collections.Counter()
         self._stage, self._total, self._done, self._reused = "start", 0, 0, 0
@@ -57,6 +84,9 @@ class Tracker:
         self._in_hand: dict[str, tuple[int, int, int]] = {}
         self._finished: set[str] = set()
         self._history: collections.deque[tuple[float, int]] = collections.deque()
+        self._input_total = self._input_reused = self._shards_reused = self._rows_skipped = 0
+        self._workers: dict[str, WorkerActivity] = {}
+        self._timeline = Timeline()
 
     @property
     def seconds(self) -> float:
@@ -76,6 +106,9 @@ class Tracker:
                 self._documents = self._tokens = 0
                 self._in_hand.clear()
                 self._finished.clear()
+                self._input_reused = self._shards_reused = self._rows_skipped = 0
+            if stage not in LATER_STAGES:
+                self._input_total, self._timeline = total, Timeline()
 
     def advance(self, amount: int) -> None:
         with self._lock:
@@ -89,15 +122,46 @@ class Tracker:
                 self._in_hand[share] = (size, documents, tokens)
                 self._note_rate()
 
-    def finish_share(self, share: str, size: int, documents: int, tokens: int, reused: bool) -> None:
+    def report_effort(self, address: str, name: str, host: str, effort: Effort) -> None:
+        """What a worker did since its last report. Work that is done twice counts twice here."""
+        with self._lock:
+            worker = self._workers.get(address) or WorkerActivity(name, host)
+            self._workers[address] = worker.after(effort, self.seconds)
+
+    def finish_share(
+        self, share: str, size: int, documents: int, tokens: int, reused: bool, shards: int = 0, skipped: int = 0
+    ) -> None:
         with self._lock:
             self._in_hand.pop(share, None)
             self._finished.add(share)
             self._done += size
             self._reused += size if reused else 0
+            self._input_reused = self._reused
+            self._shards_reused += shards if reused else 0
+            self._rows_skipped += skipped
             self._documents += documents
             self._tokens += tokens
             self._note_rate()
+
+    def settle(self, documents: int, tokens: int) -> None:
+        """The manifest's totals, which count a row once for each column."""
+        with self._lock:
+            self._documents, self._tokens = documents, tokens
+
+    @contextlib.contextmanager
+    def ending(self) -> Iterator[None]:
+        """The way that the block ends is the run's status."""
+        try:
+            yield
+            self._status = "finished"
+        except (Cancelled, KeyboardInterrupt):
+            self._status = "cancelled"
+            raise
+        except BaseException as error:
+            self._status, self._failure = "failed", str(error) or repr(error)
+            raise
+        finally:
+            self._ended = time.monotonic()
 
     def _note_rate(self) -> None:
         now = time.monotonic()
@@ -122,4 +186,28 @@ class Tracker:
                 rate=max(0, fresh - before) / (now - since) if now > since else 0.0,
                 seconds=self.seconds,
                 queue=self.queue_state(),
+            )
+
+    def picture(self) -> Picture:
+        with self._lock:
+            now = self.snapshot()
+            done, rate = now.done, now.rate
+            if now.stage in LATER_STAGES:
+                done = self._input_total
+                rate = (done - self._input_reused) / (self._stage_seconds["tokenize"] or 1)
+            elif done > self._input_reused:
+                self._timeline.note(now.seconds, done - self._input_reused)
+            return Picture(
+                title=self.title,
+                status=self._status,
+                failure=self._failure,
+                now=dataclasses.replace(now, seconds=self._ended - self._started) if self._ended else now,
+                done=done,
+                total=self._input_total,
+                reused=self._input_reused,
+                rate=rate,
+                shards_reused=self._shards_reused,
+                rows_skipped=self._rows_skipped,
+                rates=self._timeline.rates(),
+                workers=list(self._workers.values()),
             )

@@ -1,0 +1,59 @@
+"""A cluster that the user keeps over several runs."""
+
+import contextlib
+from typing import Any, Self
+
+from dasktok.clusters import Cluster, open_cluster
+from dasktok.errors import UsageError
+from dasktok.job import Job
+from dasktok.progress import view
+
+
+class KeptCluster:
+    """Made by `dasktok.cluster`. Give it to runs as `cluster=`, and end it with `close()` or a `with` block."""
+
+    def __init__(self, job: Job) -> None:
+        with contextlib.ExitStack() as stack:
+            self._cluster = stack.enter_context(open_cluster(job))
+            self._cluster.request(self._cluster.size)
+            self._description = self._cluster.describe()
+            self._closing: contextlib.ExitStack | None = stack.pop_all()
+
+    def _open(self) -> Cluster:
+        if not self._closing:
+            raise UsageError("This cluster has been closed. Make another with dasktok.cluster().")
+        return self._cluster
+
+    @property
+    def client(self) -> Any:
+        """Its `distributed.Client`, for graphs of your own. Asks again for any jobs that a run has given back."""
+        self._open().request(self._cluster.size)
+        return self._cluster.client
+
+    @property
+    def dashboard_link(self) -> str | None:
+        return self._cluster.dashboard if self._closing else None
+
+    def close(self) -> None:
+        """Stop the workers, and cancel their batch jobs."""
+        closing, self._closing = self._closing, None
+        if closing:
+            closing.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<dasktok cluster: {self._description}{'' if self._closing else ', closed'}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"Cluster": self._description, "State": "closed"}
+        if self._closing:
+            workers, queue = len(self._cluster.client.nthreads()), self._cluster.queue_state()
+            facts["State"] = f"workers: {workers:,} connected" + (f"; {queue}" if queue else "")
+            facts["Tunnel"] = self._cluster.tunnel or ""
+        lines = [("plain", f"{label:<10} {fact}") for label, fact in facts.items() if fact]
+        return view.STYLE + view.messages(self.dashboard_link, lines)

@@ -1,0 +1,122 @@
+"""The first two steps of the flow as bags, for graphs of the user's own. They write nothing, and resume nothing."""
+
+import functools
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import dask.bag as db
+import numpy as np
+from dask.delayed import delayed
+from dask.system import CPU_COUNT
+from numpy.typing import NDArray
+
+from dasktok import sources
+from dasktok.engines import Encoder, Recipe
+from dasktok.job import Job
+from dasktok.pipeline.plan import partition_size
+from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
+from dasktok.pipeline.tokenize import encode_batch
+from dasktok.sources import Batch, Reading, Source, Span
+from dasktok.tokens import Cell, running_total
+
+
+class ByteRange(NamedTuple):
+    file: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Some rows of one range. `rows` and `skipped` count from 0 at the range's first row."""
+
+    range: ByteRange
+    rows: NDArray[np.int64]
+    skipped: NDArray[np.int64]
+    columns: dict[str, list[Cell]] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class TokenArrays:
+    """One column of some rows of one range. The document of `rows[n]` is `ids[offsets[n]:offsets[n + 1]]`."""
+
+    range: ByteRange
+    rows: NDArray[np.int64]
+    skipped: NDArray[np.int64]
+    column: str
+    ids: NDArray[np.integer]
+    offsets: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Partition:
+    """What one task reads. Every row of the input belongs to exactly one."""
+
+    index: int
+    ranges: tuple[ByteRange, ...]
+    _spans: tuple[Span, ...] = field(repr=False)
+    _reading: Reading = field(repr=False)
+
+    def read(self) -> list[Texts]:
+        return [
+            Texts(_range(span), *_rows(span, batch), dict(zip(self._reading.columns, batch.cells, strict=True)))
+            for span, batch in self._batches()
+        ]
+
+    def _batches(self) -> Iterator[tuple[Span, Batch]]:
+        for span in self._spans:
+            rows, lacking = 0, set(self._reading.columns)
+            for batch in sources.read(span, self._reading):
+                rows += len(batch.rows)
+                lacking -= {name for name, has in zip(self._reading.columns, batch.has_column, strict=True) if has}
+                yield span, batch
+            sources.check_version(span.file)
+            if rows and lacking and span.is_whole:
+                raise sources.missing_column(span.file, min(lacking), self._reading)
+
+
+def _range(span: Span) -> ByteRange:
+    return ByteRange(span.file.name, span.start, span.stop)
+
+
+def _rows(span: Span, batch: Batch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    skipped = np.array([each.row for each in batch.skipped], np.int64)
+    return batch.rows - span.file.first_row, skipped - span.file.first_row
+
+
+def partition_bag(job: Job) -> Any:
+    return _bag(job, *find_input(job, None))
+
+
+def _bag(job: Job, source: Source, reading: Reading) -> Any:
+    cuts = sources.partition(source, partition_size(job, source, CPU_COUNT))
+    items = [Partition(cut.index, tuple(map(_range, cut.spans)), cut.spans, reading) for cut in cuts]
+    return db.from_sequence(items, partition_size=1)
+
+
+def token_bag(job: Job) -> Any:
+    job = completed(job)
+    prepared = Prepared(job, *find_input(job, None), find_tokenizer(job))
+    tokenizer = prepared.tokenizer
+    encode = functools.partial(tokenize, tokenizer.recipe, tokenizer.engine, prepared.dtype.name)
+    # One node of the graph, which each worker fetches once.
+    spec = delayed(zlib.compress(tokenizer.spec, 1), name=f"tokenizer-{tokenizer.recipe.fingerprint}")
+    return _bag(job, prepared.source, prepared.reading).map_partitions(encode, spec)
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(recipe: Recipe, engine: str, spec: bytes) -> Encoder:
+    return Encoder(recipe, zlib.decompress(spec), engine)
+
+
+def tokenize(recipe: Recipe, engine: str, dtype: str, partitions: list[Partition], spec: bytes) -> list[TokenArrays]:
+    encoder, arrays = _encoder(recipe, engine, spec), []
+    for partition in partitions:
+        for span, texts in partition._batches():
+            batch, columns = encode_batch(encoder, dtype, span, texts, partition._reading)
+            for name, tokens in zip(partition._reading.columns, columns, strict=True):
+                offsets = running_total(tokens.lengths)[running_total(tokens.sequences)]
+                arrays.append(TokenArrays(_range(span), *_rows(span, batch), name, tokens.ids, offsets))
+    return arrays

@@ -1,0 +1,96 @@
+"""The scheduler's side of the dasktok page: it keeps what drivers last sent, and hands it to browsers.
+
+A browser asks for the version after its own, and waits. That needs no websocket, so it passes any proxy, and no timer,
+so a tab in the background still sees the end.
+"""
+
+import contextlib
+import time
+from typing import Any
+
+from tornado import locks, web
+
+from dasktok.progress.view import STYLE
+
+NAME = "dasktok"
+MOST_RUNS = 8
+WAIT_SECONDS = 10.0
+
+_TEMPLATE = """{% extends "base.html" %}{% block content %}{{ style|safe }}
+<style>#runs,#note{max-width:950px;margin:16px auto;color:#1f2328}#runs .dtk{font-size:14px}
+#runs>section{background:#fff;border:1px solid #e3e5e8;border-radius:8px;padding:20px 24px;margin-bottom:16px}</style>
+<div id="runs"></div><p id="note" class="dtk dtk-dim"></p>
+<script>
+(async () => {
+  document.title = "dasktok";
+  const runs = document.getElementById("runs"), note = document.getElementById("note");
+  for (let version = -1; ; ) {
+    try {
+      const news = await (await fetch("dasktok?after=" + version, {cache: "no-store"})).json();
+      [version, runs.innerHTML, note.textContent] = [news.version, news.html, ""];
+    } catch {
+      note.textContent = "The cluster has closed, or cannot be reached. This is the last that it showed.";
+      await new Promise(resolve => setTimeout(resolve, 3000));
+    }
+  }
+})();
+</script>{% endblock %}"""
+
+
+class Board:
+    def __init__(self) -> None:
+        self.runs: dict[str, tuple[str, float | None]] = {}  # the HTML, and when it came if more should follow
+        self.version = 0
+        self.changed = locks.Condition()
+        self.watched_until = 0.0
+
+    def html(self) -> str:
+        silent = '<p class="dtk dtk-warn">The driver of this run has gone silent.</p>'
+        return "".join(
+            f"<section>{html}{silent if sent and time.monotonic() - sent > 3 * WAIT_SECONDS else ''}</section>"
+            for html, sent in reversed(self.runs.values())
+        )
+
+
+class Page(web.RequestHandler):
+    def initialize(self, board: Board, frame: dict[str, Any]) -> None:
+        self._board, self._frame = board, frame
+
+    async def get(self) -> None:
+        from distributed.dashboard.components.scheduler import env
+
+        board = self._board
+        if (after := self.get_argument("after", None)) is None:
+            self.write(env.from_string(_TEMPLATE).render(self._frame, style=STYLE))
+            return
+        board.watched_until = time.monotonic() + WAIT_SECONDS
+        if after == str(board.version):
+            await board.changed.wait(time.time() + WAIT_SECONDS)
+        self.write({"version": board.version, "html": board.html()})
+
+
+def post(run_id: str, html: str, running: bool, dask_scheduler: Any) -> bool | None:
+    """Whether anybody is watching; None if the page cannot be shown here."""
+    settings = dask_scheduler.http_application.settings
+    if NAME not in settings:
+        settings[NAME] = None
+        with contextlib.suppress(Exception):  # there may be no dashboard, and its insides are not Dask's public API
+            settings[NAME] = _add_page(dask_scheduler)
+    if not (board := settings[NAME]):
+        return None
+    board.runs[run_id] = html, time.monotonic() if running else None
+    if len(board.runs) > MOST_RUNS:
+        del board.runs[min(board.runs, key=lambda run: board.runs[run][1] or 0)]
+    board.version += 1
+    board.changed.notify_all()
+    return time.monotonic() < board.watched_until
+
+
+def _add_page(scheduler: Any) -> Board:
+    prefix = scheduler.http_application.applications[0].prefix.rstrip("/")
+    from distributed.dashboard.scheduler import template_variables
+
+    board, frame = Board(), template_variables(scheduler)
+    scheduler.http_application.add_handlers(".*$", [(f"{prefix}/{NAME}", Page, {"board": board, "frame": frame})])
+    frame["pages"].insert(1, NAME)
+    return board

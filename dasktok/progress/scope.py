@@ -1,0 +1,73 @@
+"""Which run the code at hand works for, so that runs in one process keep their messages and their fates apart."""
+
+import contextlib
+import contextvars
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dasktok.errors import Cancelled
+
+LOGGER = logging.getLogger("dasktok")
+
+
+@dataclass(frozen=True)
+class Scope:
+    run_id: str
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+_current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("dasktok_scope", default=None)
+_attaching = threading.Lock()
+_attached: list[tuple[logging.Handler, int]] = []
+_as_found = (logging.NOTSET, True)
+
+
+@contextlib.contextmanager
+def within(scope: Scope) -> Iterator[None]:
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current_run() -> str | None:
+    return scope.run_id if (scope := _current.get()) else None
+
+
+def raise_if_cancelled() -> None:
+    if (scope := _current.get()) and scope.cancelled.is_set():
+        raise Cancelled("The run was cancelled. Finished work is kept: submit the same job again to go on.")
+
+
+def start_thread(name: str, target: Callable[..., Any], *arguments: Any) -> threading.Thread:
+    """A daemon that works for the same run as its caller."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(target, *arguments), name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextlib.contextmanager
+def attached(handler: logging.Handler, level: int) -> Iterator[None]:
+    """`handler` takes over the `dasktok` logger. Uses may overlap: the last to end leaves the logger as it was."""
+    global _as_found
+    with _attaching:
+        if not _attached:
+            _as_found = LOGGER.level, LOGGER.propagate
+        _attached.append((handler, level))
+        LOGGER.addHandler(handler)
+        LOGGER.setLevel(min(level for _, level in _attached))
+        LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        with _attaching:
+            _attached.remove((handler, level))
+            if all(other is not handler for other, _ in _attached):
+                LOGGER.removeHandler(handler)
+            if not _attached:
+                LOGGER.setLevel(_as_found[0])
+                LOGGER.propagate = _as_found[1]
