@@ -4,6 +4,7 @@ from tests.support.jobs import digests, make_texts, write_jsonl
 
 
 def test_no_tokens_travel_between_workers_and_bars_have_plain_names(tokenize, client):
+    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
     source = write_jsonl("in.jsonl", make_texts(4000))
     client.run(lambda dask_worker: dask_worker.transfer_outgoing_log.clear())
     with get_task_stream(client) as stream:

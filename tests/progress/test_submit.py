@@ -109,7 +109,7 @@ def test_behind_jupyterhub_the_link_goes_through_the_proxy(job, client, monkeypa
 
 
 def test_a_job_runs_the_same_on_a_cluster_with_no_dashboard(tokenize, job):
-    bare = {"n_workers": 1, "processes": False, "dashboard_address": "127.0.0.1:0"}
+    bare = {"n_workers": 1, "processes": False, "protocol": "tcp://"}
     with (
         loopback_cluster(**bare, scheduler_kwargs={"dashboard": False}) as cluster,
         Client(cluster, set_as_default=False) as client,
