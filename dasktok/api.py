@@ -190,16 +190,22 @@ def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":
         return run_job(job, tracker, client, python_input)
 
 
-def open(dataset: str | os.PathLike[str], *, column: str | None = None, tokenizer: str | None = None) -> Dataset:
+def open(
+    dataset: str | os.PathLike[str],
+    *,
+    column: str | None = None,
+    split: str | None = None,
+    tokenizer: str | None = None,
+) -> Dataset:
     """Open a finished dataset by its output prefix, its manifest or one of its token files.
 
-    A dataset of several columns opens at the first, unless `column` names another. `tokenizer` decodes the
-    files of other tools.
+    A dataset of several columns opens at the first, unless `column` names another, and one with
+    validation at `train`, unless `split` is `valid`. `tokenizer` decodes the files of other tools.
 
         data = dasktok.open("out/web")
         len(data), data[7], data.text(7), data.source(7)
     """
-    return Dataset(locate(os.fspath(dataset)).part(column), tokenizer=tokenizer)
+    return Dataset(locate(os.fspath(dataset)).part(column, split), tokenizer=tokenizer)
 
 
 def info(dataset: str | os.PathLike[str], *, column: str | None = None) -> "Info":

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dasktok import options
 from dasktok.errors import UsageError
 from dasktok.options import (
     Decides,
     Option,
     as_flag,
-    count,
+    fraction,
     function,
+    natural,
     number_or_share,
     one_of,
     option,
@@ -110,6 +112,15 @@ class Job:
         False, switch, TOKENS, "tokenizer", "encode a literal <|endoftext|> in a document as ordinary text")
     strip: bool | None = option(
         None, switch, TOKENS, "tokenizer", "remove whitespace from both ends of each text (off)")
+    split_sentences: bool = option(
+        False, switch, TOKENS, "tokenizer", "one sequence for each sentence")
+    sentence_splitter: str = option(
+        "sentencex", one_of("sentencex", "punkt"), TOKENS, "tokenizer",
+        "sentencex (default), or punkt for Megatron's very boundaries", metavar="NAME")
+    lang: str = option(
+        "english", text, TOKENS, "tokenizer", "of the sentences: a name or a code (english)", metavar="LANGUAGE")
+    keep_newlines: bool = option(
+        False, switch, TOKENS, "tokenizer", "keep the whitespace after a sentence on its end")
     engine: str = option(
         "auto", one_of("auto", "reference"), RUN, "tokenizer",
         "auto takes a fast engine where it is known to be exact; reference never does", metavar="ENGINE")
@@ -119,8 +130,18 @@ class Job:
     format: str = option(
         "megatron", one_of("megatron"), TOKENS, "output", "the trainer's format (megatron)", metavar="FORMAT")
     tokens_per_file: int | None = option(
-        None, count, LAYOUT, "output", "cut the output between documents into files of at most this many tokens, "
+        None, options.count, LAYOUT, "output", "cut the output between documents into files of at most this many tokens, "
         "such as 2B or 1e9 (one file)", metavar="N")
+    shuffle: bool = option(
+        False, switch, LAYOUT, "output", "shuffle the documents of the whole corpus")
+    seed: int = option(
+        1234, natural, LAYOUT, "output", "of the shuffle (1234)", metavar="N")
+    count: int | None = option(
+        None, options.count, LAYOUT, "output", "only the first N documents, after any shuffle",
+        metavar="N")
+    validation: float | None = option(
+        None, fraction, TOKENS, "output", "this share of the documents goes to P_valid, the rest to P_train",
+        metavar="F")
     overwrite: bool = option(
         False, switch, RUN, "output", "replace a different, finished output", explicit=True)
 

@@ -1,6 +1,7 @@
 """What an option is: how its value is read and checked, whether it comes from a flag, a variable, a file or Python."""
 
 import codecs
+import contextlib
 import dataclasses
 import difflib
 import enum
@@ -91,6 +92,20 @@ def positive(raw: Any) -> int:
     if not str(raw).strip().isdecimal() or int(raw) < 1:
         raise ValueError("expected a whole number, 1 or more")
     return int(raw)
+
+
+def natural(raw: Any) -> int:
+    if not str(raw).strip().isdecimal():
+        raise ValueError("expected a whole number, 0 or more")
+    return int(raw)
+
+
+def fraction(raw: Any) -> float:
+    word = str(raw).strip()
+    with contextlib.suppress(ValueError):
+        if 0 < (value := float(word.removesuffix("%")) / (100 if word.endswith("%") else 1)) < 1:
+            return value
+    raise ValueError("expected a share above 0 and below 1, such as 0.01 or 1%")
 
 
 def count(raw: Any) -> int:

@@ -6,6 +6,7 @@ from dasktok.engines.engine import UnencodableText
 from dasktok.engines.loading import LoadedTokenizer, load_named, load_tokenizer
 from dasktok.engines.recipe import Recipe
 from dasktok.engines.sampling import EngineMismatch
+from dasktok.engines.sentences import Splitter
 
 __all__ = [
     "Decoder",
@@ -13,6 +14,7 @@ __all__ = [
     "EngineMismatch",
     "LoadedTokenizer",
     "Recipe",
+    "Splitter",
     "UnencodableText",
     "load_named",
     "load_tokenizer",

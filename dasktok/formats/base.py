@@ -54,6 +54,7 @@ class Format(Protocol):
     name: str
     data_ending: str  # the file of bare ids, back to back
     index_endings: tuple[str, ...]
+    keeps_empty: bool  # whether a document with no token has an entry in the index
     defaults: Mapping[str, bool]  # of the tool that owns the format, for the Job's unset switches
 
     def dtype(self, vocab_size: int) -> np.dtype: ...

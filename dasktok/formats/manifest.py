@@ -85,6 +85,7 @@ class Manifest:
     columns: tuple[Column, ...]
     outputs: tuple[Output, ...]
     files: tuple[File, ...]  # in the order of publishing: data before indexes
+    sentence_splitter: str | None = None
     dataset: dict[str, Any] | None = None
     files_left_out: int = 0
     left_out: tuple[str, ...] = ()  # the first of them

@@ -33,6 +33,7 @@ class Megatron:
     name = "megatron"
     data_ending = ".bin"
     index_endings: tuple[str, ...] = (".idx",)
+    keeps_empty = True
     defaults: Mapping[str, bool] = MappingProxyType({"append_eod": False, "add_special_tokens": True, "strip": False})
 
     def dtype(self, vocab_size: int) -> np.dtype:

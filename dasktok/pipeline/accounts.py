@@ -38,7 +38,7 @@ def check_counts(prepared: Prepared, records: Iterable[Record]) -> None:
     whole = sum(totals, Counts.none(-1, len(prepared.job.columns)))
     for number, column in enumerate(prepared.job.columns):
         for file, counts in zip(prepared.source.files, totals, strict=True):
-            if counts.documents and not counts.present[number]:
+            if counts.numbered and not counts.present[number]:
                 if file.is_held:
                     raise InputError(f"No row of {file.name} has the key {column!r}. Check --columns.")
                 raise missing_column(file, column, prepared.reading)
@@ -79,8 +79,12 @@ def make_manifest(
         options=job.deciding(Decides.TOKENS, Decides.LAYOUT) | {"input": [redacted(each) for each in job.input]},
         recipe=dataclasses.asdict(prepared.tokenizer.recipe),
         columns=tuple(columns),
-        outputs=tuple(Output(file.stem, job.columns[file.column], *dataclasses.astuple(file.extent)) for file in files),
+        outputs=tuple(
+            Output(file.stem, job.columns[file.column], **dataclasses.asdict(file.extent), split=file.split)
+            for file in files
+        ),
         files=tuple(_files(contents)),
+        sentence_splitter=str(prepared.splitter) if prepared.splitter else None,
         dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
         left_out=tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),
         files_left_out=len(source.left_out),

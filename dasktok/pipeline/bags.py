@@ -13,10 +13,12 @@ from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from dasktok import sources
-from dasktok.engines import Encoder, Recipe
+from dasktok.engines import Encoder, Recipe, Splitter
+from dasktok.errors import UsageError
 from dasktok.job import Job
 from dasktok.pipeline.plan import partition_size
 from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
+from dasktok.pipeline.selection import Placed
 from dasktok.pipeline.tokenize import encode_batch
 from dasktok.sources import Batch, Reading, Source, Span
 from dasktok.tokens import Cell, running_total
@@ -91,6 +93,8 @@ def partition_bag(job: Job) -> Any:
 
 
 def _bag(job: Job, source: Source, reading: Reading) -> Any:
+    if job.shuffle or job.count or job.validation:
+        raise UsageError("A bag holds every row in the input's order: shuffle, count and validation are for tokenize.")
     cuts = sources.partition(source, partition_size(job, source, CPU_COUNT))
     items = [Partition(cut.index, tuple(map(_range, cut.spans)), cut.spans, reading) for cut in cuts]
     return db.from_sequence(items, partition_size=1)
@@ -100,7 +104,7 @@ def token_bag(job: Job) -> Any:
     job = completed(job)
     prepared = Prepared(job, *find_input(job, None), find_tokenizer(job))
     tokenizer = prepared.tokenizer
-    encode = functools.partial(tokenize, tokenizer.recipe, tokenizer.engine, prepared.dtype.name)
+    encode = functools.partial(tokenize, tokenizer.recipe, tokenizer.engine, prepared.dtype.name, prepared.splitter)
     # One node of the graph, which each worker fetches once.
     spec = delayed(zlib.compress(tokenizer.spec, 1), name=f"tokenizer-{tokenizer.recipe.fingerprint}")
     return _bag(job, prepared.source, prepared.reading).map_partitions(encode, spec)
@@ -111,12 +115,14 @@ def _encoder(recipe: Recipe, engine: str, spec: bytes) -> Encoder:
     return Encoder(recipe, zlib.decompress(spec), engine)
 
 
-def tokenize(recipe: Recipe, engine: str, dtype: str, partitions: list[Partition], spec: bytes) -> list[TokenArrays]:
+def tokenize(
+    recipe: Recipe, engine: str, dtype: str, splitter: Splitter | None, partitions: list[Partition], spec: bytes
+) -> list[TokenArrays]:
     encoder, arrays = _encoder(recipe, engine, spec), []
     for partition in partitions:
         for span, texts in partition._batches():
-            batch, columns = encode_batch(encoder, dtype, span, texts, partition._reading)
+            placed, columns = encode_batch(encoder, dtype, span, Placed.alone(texts), partition._reading, splitter)
             for name, tokens in zip(partition._reading.columns, columns, strict=True):
                 offsets = running_total(tokens.lengths)[running_total(tokens.sequences)]
-                arrays.append(TokenArrays(_range(span), *_rows(span, batch), name, tokens.ids, offsets))
+                arrays.append(TokenArrays(_range(span), *_rows(span, placed.batch), name, tokens.ids, offsets))
     return arrays

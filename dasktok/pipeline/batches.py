@@ -1,8 +1,7 @@
 """A share's rows, a batch at a time: from the input itself, or from a spool of it."""
 
 import dataclasses
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -10,34 +9,29 @@ import numpy as np
 import xxhash
 
 from dasktok.errors import InputError
+from dasktok.pipeline.selection import Placed
 from dasktok.pipeline.shards import Blob, Damaged, Spool, read_piece
 from dasktok.pipeline.work import Share, Work
 from dasktok.sources import Batch, Skipped, check_version, owned_bytes, read, read_held
 from dasktok.stores import Missing, crc32
 
 
-@dataclass(frozen=True)
-class Placed:
-    """A batch, the number of its span in the partition, and the rows and lines of the spans before."""
-
-    batch: Batch
-    span: int
-    rows_before: int
-    lines_before: int
-
-
-def batches_of(work: Work, share: Share, held: Any = None) -> Generator[Placed, None, None]:
+def batches_of(work: Work, share: Share, held: Any = None) -> Iterator[Placed]:
     """`held` is this share's part of an input that is a Python object."""
     if share.spool:
-        yield from _unspooled(work, share, share.spool)
-        return
-    rows = lines = 0
+        return _unspooled(work, share, share.spool)
+    return share.selection.of(_read(work, share, held)) if share.selection else _read(work, share, held)
+
+
+def _read(work: Work, share: Share, held: Any) -> Iterator[Placed]:
+    rows = lines = numbered = 0
     for number, span in enumerate(share.partition.spans):
         before = rows - span.file.first_row, lines  # a slice's rows come with their numbers in the whole file
         try:
             for batch in read(span, work.reading) if held is None else read_held(held, span, work.reading):
                 rows, lines = rows + batch.rows_read, lines + batch.lines_read
-                yield Placed(batch, number, *before)
+                yield Placed(batch, number, *before, np.arange(numbered, numbered + len(batch.rows)), len(batch.rows))
+                numbered += len(batch.rows)
         except InputError:
             check_version(span.file)  # a file that is being rewritten looks broken
             raise
@@ -77,7 +71,9 @@ def _unspooled(work: Work, share: Share, spool: Spool) -> Iterator[Placed]:
     try:
         data = memoryview(read_piece(spool.blob.piece(work.folder)))
     except Missing as error:
-        work.workspace.store.delete([work.record_url(Share(share.partition).name)])  # so that it is unpacked again
+        work.workspace.store.delete(
+            [work.record_url(dataclasses.replace(share, spool=None).name)]
+        )  # so that it is unpacked again
         raise Damaged(str(error)) from None
     while data:
         end = 8 + int.from_bytes(data[:8], "little")
@@ -89,4 +85,4 @@ def _unspooled(work: Work, share: Share, spool: Spool) -> Iterator[Placed]:
             lines=np.frombuffer(batch.lines, "<i8"),
             skipped=msgspec.convert(batch.skipped, list[Skipped]),
         )
-        yield Placed(restored, **fields)
+        yield Placed(restored, **fields | {"numbers": np.frombuffer(fields["numbers"], "<i8")})

@@ -12,6 +12,7 @@ from dasktok.engines import Encoder
 from dasktok.errors import InputError, UsageError
 from dasktok.job import Job
 from dasktok.pipeline.prepare import Prepared
+from dasktok.pipeline.selection import Placed
 from dasktok.pipeline.tokenize import encode_batch, text_size
 from dasktok.sources import BadRow, Batch, Span, owned_bytes, read, read_held
 from dasktok.stores import store_for
@@ -36,6 +37,11 @@ class Sample:
     seconds: float = 0  # of one worker
     first_ids: list[int] = field(default_factory=list)
 
+    def first(self, count: int) -> "Sample":
+        share = min(1.0, count / max(1.0, self.documents))
+        tokens = [share * each for each in self.tokens]
+        return Sample(share * self.documents, share * self.text_bytes, tokens, share * self.seconds, self.first_ids)
+
 
 def sample(prepared: Prepared) -> Sample:
     tokenizer = prepared.tokenizer
@@ -50,7 +56,8 @@ def sample(prepared: Prepared) -> Sample:
         found.text_bytes += weight * text_bytes
         tokens, encoded_bytes, started = np.zeros(len(found.tokens)), 0, time.perf_counter()
         for batch in itertools.chain.from_iterable(map(_in_small_parts, batches)):
-            batch, columns = encode_batch(encoder, "<u4", span, batch, prepared.reading)
+            placed = Placed.alone(batch)
+            _, columns = encode_batch(encoder, "<u4", span, placed, prepared.reading, prepared.splitter)
             tokens += [len(column.ids) for column in columns]
             encoded_bytes += sum(map(text_size, batch.cells))
             if not found.first_ids and len(columns[0].ids):
@@ -61,7 +68,7 @@ def sample(prepared: Prepared) -> Sample:
         rates.append((time.perf_counter() - started) / max(1, encoded_bytes))
         found.tokens = (found.tokens + tokens * weight * (text_bytes / encoded_bytes if encoded_bytes else 1)).tolist()
     found.seconds = found.text_bytes * float(np.median(rates)) if rates else 0
-    return found
+    return found.first(prepared.job.count) if prepared.job.count else found
 
 
 def _places(prepared: Prepared) -> Iterator[tuple[Span, float]]:

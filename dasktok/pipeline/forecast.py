@@ -73,7 +73,7 @@ def forecast(job: Job, client: Any = None, python_input: Any = None) -> Forecast
     documents, size = found.documents * len(job.columns), sum(file.size for file in source.files)
     output = sum(found.tokens) * prepared.dtype.itemsize + documents * INDEX_BYTES
     spooled = found.text_bytes * sum(file.size for file in plan.unpacked(source)) / max(1, size)
-    seconds = (found.seconds + found.text_bytes / READ_RATE + 2 * output / WRITE_RATE) / workers
+    seconds = (found.seconds + found.text_bytes / READ_RATE + (4 if job.shuffle else 2) * output / WRITE_RATE) / workers
     return Forecast(
         input_files=len(source.files),
         input_bytes=size,
@@ -88,7 +88,7 @@ def forecast(job: Job, client: Any = None, python_input: Any = None) -> Forecast
         documents=round(documents),
         tokens=round(sum(found.tokens)),
         output_bytes=round(output),
-        peak_bytes=round(output + max(output, spooled)),
+        peak_bytes=round(output + max(output * (2 if job.shuffle else 1), spooled)),
         seconds=round(START_SECONDS + seconds, 1),
         files=[name for name in first_names(job) if not name.endswith(".sources")],
         job_script=script,

@@ -8,7 +8,6 @@ import numpy as np
 
 from dasktok.formats import FORMATS, Content, Documents, Extent, Format, origins
 from dasktok.pipeline.layout import Segment, TokenFile
-from dasktok.pipeline.shards import read_table
 from dasktok.stores import Piece, crc32, store_for
 from dasktok.tokens import running_total
 
@@ -20,7 +19,6 @@ MOST_SEGMENTS = 256
 class IndexRange:
     """One task's share of a file's documents, and the segments that hold them."""
 
-    column: int
     start: int
     stop: int
     segments: tuple[Segment, ...]
@@ -42,7 +40,7 @@ def index_ranges(file: TokenFile) -> Iterator[IndexRange]:
         reach = int(starts[first + MOST_SEGMENTS]) if first + MOST_SEGMENTS < len(starts) else total
         blocks = -(-min(reach - start, MOST_DOCUMENTS) // origins.BLOCK)
         stop = min(total, start + blocks * origins.BLOCK)
-        yield IndexRange(file.column, start, stop, file.segments[first : int(np.searchsorted(starts, stop))])
+        yield IndexRange(start, stop, file.segments[first : int(np.searchsorted(starts, stop))])
         start = stop
 
 
@@ -67,8 +65,8 @@ def write_index_share(format_name: str, dtype: str, wanted: IndexRange, url: str
 
 def _documents(segment: Segment, wanted: IndexRange) -> Documents:
     """The segment's documents that lie in the range."""
-    table = read_table(segment.table)
-    lengths, sequences = table.lengths[wanted.column], table.sequences[wanted.column]
+    table = segment.documents()
+    lengths, sequences = table.lengths, table.sequences
     before = max(0, wanted.start - segment.start.documents)
     start = segment.skipped.documents + before
     stop = segment.skipped.documents + min(segment.extent.documents, wanted.stop - segment.start.documents)
@@ -77,8 +75,8 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
         segment.start + Extent(before, low - first, int(lengths[first:low].sum(dtype=np.int64))),
         lengths[low:high].copy(),
         sequences[start:stop].copy(),
-        table.rows[start:stop] + segment.rows_before,
-        table.lines[start:stop] + segment.lines_before,
+        table.rows[start:stop].copy(),
+        table.lines[start:stop].copy(),
         table.row_ids and table.row_ids[start:stop],
     )
 

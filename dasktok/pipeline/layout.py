@@ -1,14 +1,16 @@
 """From records and options to output files: which documents of which shards each file holds. No token is read here."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dasktok.errors import UsageError
-from dasktok.formats import FORMATS, Extent, origins
+from dasktok.errors import InputError, UsageError
+from dasktok.formats import FORMATS, Documents, Extent, origins
 from dasktok.job import Job
-from dasktok.pipeline.shards import Record, read_table
+from dasktok.pipeline.rows import unpack_table
+from dasktok.pipeline.shards import Located, read_piece
 from dasktok.stores import Piece
 from dasktok.tokens import running_total
 
@@ -26,12 +28,24 @@ class Segment:
     start: Extent  # all that comes before it in the file
     rows_before: int  # these two make the table's rows and lines count through the whole input
     lines_before: int
+    column: int
+    keeps_empty: bool  # whether documents with no sequence count
+
+    def documents(self) -> Documents:
+        """All of the shard's, not only the segment's."""
+        table = unpack_table(read_piece(self.table))
+        tokens = table.columns[self.column]
+        kept = np.flatnonzero((tokens.sequences > 0) | self.keeps_empty)
+        rows, lines = table.rows[kept] + self.rows_before, table.lines[kept] + self.lines_before
+        row_ids = table.row_ids and [table.row_ids[at] for at in kept.tolist()]
+        return Documents(Extent(), tokens.lengths, tokens.sequences[kept], rows, lines, row_ids)
 
 
 @dataclass(frozen=True)
 class TokenFile:
     stem: str  # the file's name without its ending
     column: int
+    split: str | None
     segments: tuple[Segment, ...]
 
     @property
@@ -39,26 +53,35 @@ class TokenFile:
         return self.segments[-1].start + self.segments[-1].extent
 
 
-def layout(job: Job, folder: str, records: Sequence[Record]) -> list[TokenFile]:
+def layout(job: Job, folder: str, shards: Sequence[Located]) -> list[TokenFile]:
     files = []
-    for column, name in enumerate(job.columns):
-        shards = list(_whole_shards(folder, records, column))
-        _check_file_count(job, sum(shard.extent.tokens for shard in shards))
-        for number, segments in enumerate(_fill_files(shards, column, job.tokens_per_file)):
-            files.append(TokenFile(_stem(job, name, number), column, segments))
+    for split, (column, name) in itertools.product(_splits(job), enumerate(job.columns)):
+        side = (each for each in shards if each.shard.held_out == (split == "valid"))
+        segments = [_segment(folder, each, column, FORMATS[job.format].keeps_empty) for each in side]
+        tokens = sum(segment.extent.tokens for segment in segments)
+        if not tokens:
+            raise InputError(f"--validation {job.validation:g} leaves no token of {name!r} for `{split}`. Change it.")
+        _check_file_count(job, tokens)
+        for number, own in enumerate(_fill_files(segments, job.tokens_per_file)):
+            files.append(TokenFile(_stem(job, split, name, number), column, split, own))
     return files
 
 
 def first_names(job: Job) -> list[str]:
     """The names that the output will take, as far as they are known before tokenizing."""
-    format, stems = FORMATS[job.format], [_stem(job, column, 0) for column in job.columns]
+    format, stems = FORMATS[job.format], [_stem(job, split, name, 0) for split in _splits(job) for name in job.columns]
     if len(set(stems)) < len(stems):
         raise UsageError(f"Two of --columns {' '.join(job.columns)} would share a file name. Run one job for each.")
     return [stem + ending for stem in stems for ending in (format.data_ending, origins.ENDING, *format.index_endings)]
 
 
-def _stem(job: Job, column: str, number: int) -> str:
-    stem = f"{job.output_prefix.rpartition('/')[2]}_{column.replace('/', '_')}_document"
+def _splits(job: Job) -> tuple[str | None, ...]:
+    return ("train", "valid") if job.validation else (None,)
+
+
+def _stem(job: Job, split: str | None, column: str, number: int) -> str:
+    base, unit = job.output_prefix.rpartition("/")[2], "sentence" if job.split_sentences else "document"
+    stem = "_".join(filter(None, (base, split, column.replace("/", "_"), unit)))
     return f"{stem}-{number:05}" if job.tokens_per_file else stem
 
 
@@ -70,23 +93,20 @@ def _check_file_count(job: Job, tokens: int) -> None:
         )
 
 
-def _whole_shards(folder: str, records: Sequence[Record], column: int) -> Iterator[Segment]:
-    rows = lines = 0
-    for record in records:
-        for shard in record.shards:
-            ids, table = shard.ids[column].piece(folder), shard.table.piece(folder)
-            yield Segment(ids, table, Extent(), shard.extents[column], Extent(), rows, lines)
-        rows += sum(counts.rows for counts in record.counts)
-        lines += sum(counts.lines for counts in record.counts)
+def _segment(folder: str, located: Located, column: int, keeps_empty: bool) -> Segment:
+    shard = located.shard
+    extent = shard.extents[column] + Extent(0 if keeps_empty else -shard.empty[column])
+    pieces = shard.ids[column].piece(folder), shard.table.piece(folder)
+    return Segment(*pieces, Extent(), extent, Extent(), located.rows_before, located.lines_before, column, keeps_empty)
 
 
-def _fill_files(shards: Sequence[Segment], column: int, limit: int | None) -> Iterator[tuple[Segment, ...]]:
+def _fill_files(shards: Sequence[Segment], limit: int | None) -> Iterator[tuple[Segment, ...]]:
     """A file ends before the first document that would take it past `limit`, unless it has no token yet."""
     segments: list[Segment] = []
     filled = Extent()
     for shard in shards:
         fits = not limit or filled.tokens + shard.extent.tokens <= limit
-        for number, segment in enumerate([shard] if fits else _cut(shard, column, limit or 0, filled.tokens)):
+        for number, segment in enumerate([shard] if fits else _cut(shard, limit or 0, filled.tokens)):
             if number:
                 yield tuple(segments)
                 segments, filled = [], Extent()
@@ -96,11 +116,11 @@ def _fill_files(shards: Sequence[Segment], column: int, limit: int | None) -> It
     yield tuple(segments)
 
 
-def _cut(shard: Segment, column: int, limit: int, filled: int) -> Iterator[Segment]:
+def _cut(shard: Segment, limit: int, filled: int) -> Iterator[Segment]:
     """The part of a shard that completes the file in hand, which may be nothing, then each further file's part."""
-    table = read_table(shard.table)
-    sequences = running_total(table.sequences[column])
-    tokens = running_total(table.lengths[column])[sequences]
+    table = shard.documents()
+    sequences = running_total(table.sequences)
+    tokens = running_total(table.lengths)[sequences]
     start = 0
     while start < shard.extent.documents:
         reach = tokens[start] + max(0, limit - filled)

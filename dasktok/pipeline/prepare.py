@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import xxhash
 
-from dasktok.engines import LoadedTokenizer, load_tokenizer
+from dasktok.engines import LoadedTokenizer, Splitter, load_tokenizer
 from dasktok.formats import FORMATS
 from dasktok.job import Job
 from dasktok.options import Decides
@@ -38,8 +38,13 @@ class Prepared:
         return FORMATS[self.job.format].dtype(self.tokenizer.recipe.vocab_size)
 
     @cached_property
+    def splitter(self) -> Splitter | None:
+        return Splitter.of(self.job) if self.job.split_sentences else None
+
+    @cached_property
     def shards_fingerprint(self) -> str:
-        return self._fingerprint(Decides.TOKENS)
+        # The first rows of a shuffled order are picked before they are tokenized.
+        return self.fingerprint if self.job.shuffle and self.job.count else self._fingerprint(Decides.TOKENS)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -56,6 +61,7 @@ class Prepared:
                 (file.name, file.size, file.version, *(file.rows or ()), *file.options) for file in self.source.files
             ],
             "transform": getattr(self.reading.transform, "fingerprint", None),
+            "splitter": self.splitter,
         }
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(described, order="sorted"))
 

@@ -49,7 +49,7 @@ class Report(Shown):
             tokens = f"{readable_count(column['tokens'])} tokens"
             lines.append(f"  {column['name']}: {counted(column['documents'], 'document')}{empty}, {tokens}")
         if self.rows_filtered:
-            lines.append(f"  {counted(self.rows_filtered, 'row')} filtered out by the transform")
+            lines.append(f"  {counted(self.rows_filtered, 'row')} filtered out")
         if self.rows_skipped:
             lines.append(f"  {counted(self.rows_skipped, 'bad row')} skipped: see {self.output_prefix}{SKIPPED_ENDING}")
         if self.rows_repaired:

@@ -4,39 +4,21 @@ A shard is one file of bare ids for each column, which a merge can take as it is
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from dasktok.formats import Extent
+from dasktok.pipeline.rows import Rows, pack_table, unpack_table
 from dasktok.stores import Missing, Piece, crc32, store_for
 from dasktok.tokens import Tokens
 
 
 class Damaged(Missing):
     """A shard is not as it was written."""
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Tokenized rows: Tokens for each column, and each row's place, counted from the start of its partition."""
-
-    columns: tuple[Tokens, ...]
-    rows: NDArray[np.int64]
-    lines: NDArray[np.int64]
-    row_ids: list[str] | None
-
-    @property
-    def size(self) -> int:
-        """About the memory that they take."""
-        return (
-            sum(tokens.ids.nbytes for tokens in self.columns) + 48 * len(self.rows) + sum(map(len, self.row_ids or ()))
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +38,18 @@ class Shard:
     table: Blob
     ids: tuple[Blob, ...]  # this and `extents`: one for each column
     extents: tuple[Extent, ...]
+    empty: tuple[int, ...]  # documents with no sequence
+    held_out: bool = False  # its rows are for validation
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    """A shard, and what makes its table count through the whole input."""
+
+    shard: Shard
+    rows_before: int = 0
+    lines_before: int = 0
+    numbers_before: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +72,7 @@ class Counts:
     repaired: int = 0
     skipped: int = 0
     filtered: int = 0
+    numbered: int = 0
     present: tuple[int, ...] = ()  # batches in which some row had the column
     empty: tuple[int, ...] = ()
     text_bytes: tuple[int, ...] = ()
@@ -131,21 +126,13 @@ class Record:
         )
 
 
-class _Table(msgspec.Struct):
-    rows: bytes
-    lines: bytes
-    lengths: list[bytes]
-    sequences: list[bytes]
-    row_ids: list[str] | None
-
-
-@dataclass(frozen=True)
-class Table:
-    rows: NDArray[np.int64]
-    lines: NDArray[np.int64]
-    lengths: list[NDArray[np.int32]]
-    sequences: list[NDArray[np.int32]]
-    row_ids: list[str] | None
+def located_shards(records: Iterable[Record]) -> list[Located]:
+    """The shards of successive partitions."""
+    shards, before = [], Counts(-1)
+    for record in records:
+        shards += [Located(shard, before.rows, before.lines, before.numbered) for shard in record.shards]
+        before += record.total
+    return shards
 
 
 def put_blob(folder: str, name: str, chunks: Sequence[bytes | memoryview]) -> Blob:
@@ -153,29 +140,29 @@ def put_blob(folder: str, name: str, chunks: Sequence[bytes | memoryview]) -> Bl
     return Blob(name, piece.length, piece.crc)
 
 
-def write_shard(folder: str, name: str, batches: Sequence[Rows]) -> Shard:
-    def put(ending: str, chunks: Sequence[bytes | memoryview]) -> Blob:
-        return put_blob(folder, f"{name}.{ending}", chunks)
+def write_shards(folder: str, attempt: str, number: int, batches: Sequence[Rows]) -> list[Shard]:
+    """One shard, or with validation one for each side. They are numbered from `number`."""
+    sides: dict[bool, list[Rows]] = {}
+    for batch in batches:
+        for side, rows in batch.sides().items():
+            sides.setdefault(side, []).append(rows)
+    return [_write_shard(folder, f"{attempt}-{n}", sides[side], side) for n, side in enumerate(sorted(sides), number)]
 
-    def packed(arrays: Sequence[NDArray[np.integer]], dtype: str) -> bytes:
-        return np.concatenate(arrays).astype(dtype, copy=False).tobytes()
 
+def _write_shard(folder: str, name: str, batches: Sequence[Rows], held_out: bool) -> Shard:
     columns = list(zip(*(batch.columns for batch in batches), strict=True))
-    table = _Table(
-        rows=packed([batch.rows for batch in batches], "<i8"),
-        lines=packed([batch.lines for batch in batches], "<i8"),
-        lengths=[packed([tokens.lengths for tokens in column], "<i4") for column in columns],
-        sequences=[packed([tokens.sequences for tokens in column], "<i4") for column in columns],
-        row_ids=[row_id for batch in batches for row_id in batch.row_ids or ()] or None,
-    )
     with ThreadPoolExecutor(4) as pool:  # each write mostly waits for the store
-        ids = pool.map(
-            put,
-            [f"{number}.ids" for number in range(len(columns))],
-            [[tokens.ids.view(np.uint8).data for tokens in column] for column in columns],
+        ids = [
+            pool.submit(put_blob, folder, f"{name}.{number}.ids", [tokens.ids.view(np.uint8).data for tokens in column])
+            for number, column in enumerate(columns)
+        ]
+        return Shard(
+            put_blob(folder, f"{name}.table", [pack_table(batches)]),
+            tuple(each.result() for each in ids),
+            tuple(sum(map(_extent, column), Extent()) for column in columns),
+            tuple(sum(int((tokens.sequences == 0).sum()) for tokens in column) for column in columns),
+            held_out,
         )
-        stored_table = put("table", [msgspec.msgpack.encode(table)])
-        return Shard(stored_table, tuple(ids), tuple(sum(map(_extent, column), Extent()) for column in columns))
 
 
 def _extent(tokens: Tokens) -> Extent:
@@ -195,14 +182,15 @@ def cut_piece(piece: Piece, ranges: Sequence[tuple[int, int]]) -> list[Piece]:
     return [Piece(piece.url, at, length, crc32(data[at : at + length]), whole=False) for at, length in ranges]
 
 
-def read_table(piece: Piece) -> Table:
-    table = msgspec.msgpack.decode(read_piece(piece), type=_Table)
-    return Table(
-        np.frombuffer(table.rows, "<i8"),
-        np.frombuffer(table.lines, "<i8"),
-        [np.frombuffer(each, "<i4") for each in table.lengths],
-        [np.frombuffer(each, "<i4") for each in table.sequences],
-        table.row_ids,
+def read_shard(folder: str, located: Located, dtype: str) -> Rows:
+    """With rows, lines and numbers that count through the whole input."""
+    ids = [np.frombuffer(read_piece(blob.piece(folder)), dtype) for blob in located.shard.ids]
+    rows = unpack_table(read_piece(located.shard.table.piece(folder)), ids)
+    return replace(
+        rows,
+        rows=rows.rows + located.rows_before,
+        lines=rows.lines + located.lines_before,
+        numbers=rows.numbers + located.numbers_before,
     )
 
 

@@ -3,7 +3,7 @@
 import gzip
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dasktok.engines import EngineMismatch
 from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, TOKENIZER_ENDING, Manifest
@@ -13,9 +13,11 @@ from dasktok.pipeline.estimate import check_fits
 from dasktok.pipeline.layout import layout
 from dasktok.pipeline.merge import file_contents, merge, skipped_content
 from dasktok.pipeline.plan import Plan
-from dasktok.pipeline.shards import Record
+from dasktok.pipeline.reorder import shuffled
+from dasktok.pipeline.shards import Record, located_shards
 from dasktok.pipeline.tokenize_stage import TokenizeStage
 from dasktok.pipeline.work import Work
+from dasktok.pipeline.workspace import REORDERS
 from dasktok.progress.events import report_seconds
 from dasktok.stores import Join, Missing
 
@@ -54,27 +56,35 @@ def run_stages(run: Context, plan: Plan) -> Ready:
             run.lease.confirm()
             log.warning("%s Checking every shard.", damage)
             run.workspace.remove_merges()
+            run.workspace.remove(REORDERS)
 
 
 def _work(run: Context, plan: Plan) -> Work:
-    tokenizer = run.prepared.tokenizer
+    tokenizer, reading = run.prepared.tokenizer, run.prepared.reading
+    if run.job.count and not run.job.shuffle:  # a bad row is judged later, as it may lie beyond the count
+        reading = replace(reading, on_bad_row="skip")
     return Work(
         run_id=run.tracker.run_id,
         plan_id=plan.id,
         workspace=run.workspace,
-        reading=run.prepared.reading,
+        reading=reading,
         recipe=tokenizer.recipe,
         engine="reference" if plan.mismatch else tokenizer.engine,
         dtype=run.dtype.name,
         unpack_above=plan.unpack_above,
         spool_size=plan.spool_size,
         report_seconds=report_seconds(run.cluster.size),
+        validation=run.job.validation,
+        splitter=run.prepared.splitter,
     )
 
 
 def _assemble(run: Context, plan: Plan, records: Sequence[Record]) -> tuple[Manifest, list[Join]]:
     folder, base = run.workspace.shards(plan.id), run.workspace.base
-    files = layout(run.job, folder, records)
+    shards = located_shards(records)
+    if run.job.shuffle:
+        shards = shuffled(run, folder, shards, sum(record.total.numbered for record in records))
+    files = layout(run.job, folder, shards)
     for file in files:
         check_fits(run.job, file.extent.tokens, run.dtype)
         for caution in run.format.cautions(file.extent):

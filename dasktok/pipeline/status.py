@@ -75,7 +75,7 @@ def status_of(output_prefix: str) -> Status:
         partitions=len(sizes),
         stage=seen.stage,
         seconds_left=seen.seconds_left if alive else None,
-        bytes_per_second=seen.rate if alive and seen.stage != "index" else None,
+        bytes_per_second=seen.rate if alive and seen.in_bytes else None,
         holder=str(holder),
         finished=manifest.created if manifest else None,
     )

@@ -15,17 +15,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dasktok.engines import Encoder, Recipe, UnencodableText
-from dasktok.pipeline.batches import Placed, batches_of, needs_unpacking, write_spools
+from dasktok.engines import Encoder, Recipe, Splitter, UnencodableText
+from dasktok.pipeline.batches import batches_of, needs_unpacking, write_spools
 from dasktok.pipeline.graph import stop_if_cancelled
+from dasktok.pipeline.order import held_out
 from dasktok.pipeline.read_ahead import read_ahead
-from dasktok.pipeline.shards import Counts, Damaged, Record, Rows, Shard, is_sound, put_blob, write_shard
+from dasktok.pipeline.rows import Rows
+from dasktok.pipeline.selection import Placed
+from dasktok.pipeline.shards import Counts, Damaged, Record, Shard, is_sound, put_blob, write_shards
 from dasktok.pipeline.work import Share, Work
 from dasktok.pipeline.workspace import sealed
 from dasktok.progress.activity import Effort
 from dasktok.progress.events import Reporter, announce
 from dasktok.progress.scope import Scope, within
-from dasktok.sources import BadRow, Batch, Reading, Skipped, Span
+from dasktok.sources import BadRow, Reading, Skipped, Span
 from dasktok.stores import store_for
 from dasktok.tokens import Cell, Tokens
 
@@ -62,11 +65,21 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
         for placed, text_bytes in _read_ahead(work, share, held):
             arrived = time.perf_counter()
             span = share.partition.spans[placed.span]
-            batch, columns = encode_batch(encoder, work.dtype, span, placed.batch, work.reading)
-            rows = Rows(columns, batch.rows + placed.rows_before, batch.lines + placed.lines_before, batch.ids)
+            placed, columns = encode_batch(encoder, work.dtype, span, placed, work.reading, work.splitter)
+            batch = placed.batch
+            sides = held_out(batch.cells[0], work.validation) if work.validation else np.zeros(len(batch.rows), bool)
+            places = batch.rows + placed.rows_before, batch.lines + placed.lines_before, placed.numbers
+            counts = _counts(encoder, span, placed, columns, text_bytes)
             effort = Effort(batch.stored_bytes, reading=arrived - asked, encoding=time.perf_counter() - arrived)
-            yield Encoded(rows, _counts(encoder, span, batch, columns, text_bytes), batch.skipped, effort)
+            yield Encoded(Rows(columns, *places, sides, batch.ids), counts, batch.skipped, effort)
             asked = time.perf_counter()
+
+
+def count_documents(work: Work, shares: Sequence[Share], held: Any = None) -> Iterator[int]:
+    for share in shares:
+        for placed in batches_of(work, share, held):
+            stop_if_cancelled()
+            yield placed.numbered
 
 
 def _read_ahead(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Placed, tuple[int, ...]]]:
@@ -84,30 +97,27 @@ def text_size(cells: Iterable[Cell]) -> int:
 
 
 def encode_batch(
-    encoder: Encoder, dtype: str, span: Span, batch: Batch, reading: Reading
-) -> tuple[Batch, tuple[Tokens, ...]]:
-    """The batch's tokens, and the batch without any row that was skipped for want of them."""
+    encoder: Encoder, dtype: str, span: Span, placed: Placed, reading: Reading, splitter: Splitter | None
+) -> tuple[Placed, tuple[Tokens, ...]]:
+    """The batch without any row that was skipped for want of tokens, and its tokens."""
     while True:
+        batch = placed.batch
         try:
-            return batch, tuple(encoder.encode(cells, dtype) for cells in batch.cells)
+            columns = (splitter.split(cells) if splitter else cells for cells in batch.cells)
+            return placed, tuple(encoder.encode(cells, dtype) for cells in columns)
         except UnencodableText as error:
-            at = error.index
-            skipped = Skipped(int(batch.rows[at]), int(batch.lines[at]), error.reason)
+            skipped = Skipped(int(batch.rows[error.index]), int(batch.lines[error.index]), error.reason)
             if reading.on_bad_row == "fail":
                 raise BadRow(span, skipped.row, skipped.line, skipped.reason) from None
-            batch = dataclasses.replace(
-                batch,
-                cells=tuple(cells[:at] + cells[at + 1 :] for cells in batch.cells),
-                rows=np.delete(batch.rows, at),
-                lines=np.delete(batch.lines, at),
-                ids=batch.ids and batch.ids[:at] + batch.ids[at + 1 :],
-                skipped=sorted([*batch.skipped, skipped], key=operator.attrgetter("row")),
-            )
+            placed = placed.keeping(np.delete(np.arange(len(batch.rows)), error.index))
+            in_order = sorted([*batch.skipped, skipped], key=operator.attrgetter("row"))
+            placed = dataclasses.replace(placed, batch=dataclasses.replace(placed.batch, skipped=in_order))
 
 
 def _counts(
-    encoder: Encoder, span: Span, batch: Batch, columns: Sequence[Tokens], text_bytes: tuple[int, ...]
+    encoder: Encoder, span: Span, placed: Placed, columns: Sequence[Tokens], text_bytes: tuple[int, ...]
 ) -> Counts:
+    batch = placed.batch
     unknown, special = zip(*map(encoder.census.of, columns), strict=True) if encoder.census else ((), ())
     return Counts(
         span.file_index,
@@ -117,6 +127,7 @@ def _counts(
         batch.repaired,
         len(batch.skipped),
         batch.filtered,
+        placed.numbered,
         present=tuple(map(int, batch.has_column)),
         empty=tuple(sum(map(operator.not_, cells)) for cells in batch.cells),
         text_bytes=text_bytes,
@@ -159,7 +170,7 @@ def _unpack(work: Work, share: Share) -> Record:
     for spool in write_spools(work, share, (placed for placed, _ in _read_ahead(work, share))):
         stop_if_cancelled()
         spools.append(spool)
-        announce(work.run_id, "spooled", (share.partition.index, msgspec.to_builtins(spool)))
+        announce(work.run_id, "spooled", (share.name, msgspec.to_builtins(spool)))
     return Record(share.name, work.run_id, work.engine, spools=tuple(spools))
 
 
@@ -182,11 +193,11 @@ def _write_shards(work: Work, share: Share, batches: Iterable[Encoded]) -> Recor
             held_bytes += batch.rows.size
         if held_bytes >= SHARD_BYTES:
             with reporter.writing():
-                shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+                shards += write_shards(work.folder, attempt, len(shards), held)
             held, held_bytes = [], 0
     if held:
         with reporter.writing():
-            shards.append(write_shard(work.folder, f"{attempt}-{len(shards)}", held))
+            shards += write_shards(work.folder, attempt, len(shards), held)
     reporter.send()
     lists = (put_blob(work.folder, f"{attempt}-0.skipped", [msgspec.json.encode(skipped)]),) if skipped else ()
     return Record(share.name, work.run_id, work.engine, tuple(counts.values()), tuple(shards), lists)

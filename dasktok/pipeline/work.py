@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from dasktok.engines import Recipe
+from dasktok.engines import Recipe, Splitter
+from dasktok.pipeline.selection import Drawn, First
 from dasktok.pipeline.shards import Spool
 from dasktok.pipeline.workspace import Workspace
 from dasktok.sources import Partition, Reading
@@ -22,6 +23,8 @@ class Work:
     unpack_above: int  # a partition that turns out to own more stored bytes than this is spooled and shared
     spool_size: int
     report_seconds: float = 0.5
+    validation: float | None = None
+    splitter: Splitter | None = None
 
     @property
     def folder(self) -> str:
@@ -37,10 +40,12 @@ class Share:
 
     partition: Partition
     spool: Spool | None = None
+    selection: First | Drawn | None = None
 
     @property
     def name(self) -> str:
-        return self.spool.name if self.spool else f"{self.partition.index:06}"
+        first = f"-first{self.selection.count}" if isinstance(self.selection, First) else ""
+        return self.spool.name if self.spool else f"{self.partition.index:06}{first}"
 
     def __str__(self) -> str:
         first, others = self.partition.spans[0], len(self.partition.spans) - 1

@@ -16,9 +16,10 @@ _ID = "[0-9a-f]{12}"
 _DRAFT = r"(\.[0-9a-f]{8}\.tmp)?"
 # Only names of these shapes are ever deleted. They go in this order, so that what is left always makes sense.
 MERGES = re.compile(rf"merges/{_ID}/\d+\.(index|skipped|head|join)[-.\w]*")
-RECORDS = re.compile(rf"{_ID}/records/\d+(-[0-9a-f]{{16}})?\.json{_DRAFT}")
+RECORDS = re.compile(rf"{_ID}/records/\d+(-first\d+)?(-[0-9a-f]{{16}})?\.json{_DRAFT}")
 _SHARD = r"\d+-[0-9a-f]{8}-\d+\.(table|skipped|\d+\.ids)"
-SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|{_SHARD}|\d+-[0-9a-f]{{16}}\.spool){_DRAFT}")
+SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|{_SHARD}|\d+(-first\d+)?-[0-9a-f]{{16}}\.spool){_DRAFT}")
+REORDERS = re.compile(rf"{_ID}/reorder/[0-9a-f]{{16}}/\d+-\d+\.(pile|json){_DRAFT}")
 PLANS = re.compile(rf"plans/(publishing|[0-9a-f]{{32}})\.json{_DRAFT}")
 LEASES = re.compile(rf"leases/lease-\d+\.json{_DRAFT}")
 
@@ -101,4 +102,4 @@ class Workspace:
         self.store.prune(self.folder)
 
     def clear(self) -> None:
-        self.remove(MERGES, RECORDS, SHARDS, PLANS)
+        self.remove(MERGES, RECORDS, REORDERS, SHARDS, PLANS)

@@ -27,7 +27,7 @@ def figures(now: Snapshot) -> str:
         parts = [f"{readable_size(now.done)} of {readable_size(now.total)}"]
     else:
         parts = [f"{readable_count(now.documents)} docs", f"{readable_count(now.tokens)} tokens"]
-    if now.rate and now.stage != "index":
+    if now.rate and now.in_bytes:
         parts.append(f"{readable_size(now.rate)}/s")
     if now.seconds_left is not None:
         parts.append(f"{readable_time(now.seconds_left)} left")

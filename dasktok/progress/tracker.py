@@ -43,6 +43,10 @@ class Snapshot:
     queue: QueueState | None = None
 
     @property
+    def in_bytes(self) -> bool:
+        return self.stage not in ("index", "shuffle")
+
+    @property
     def share(self) -> float:
         return min(1.0, self.done / self.total) if self.total else 0.0
 

@@ -50,18 +50,21 @@ class Location:
         """Each (column, split) among its token files."""
         return list(dict.fromkeys((each.column, each.split) for stem in self.stems if (each := self.output(stem))))
 
-    def part(self, column: str | None = None, split: str | None = None) -> "Location":
-        """Only the token files of one column and one split: the first, unless another is named."""
+    def only(self, column: str | None = None, split: str | None = None) -> "Location":
+        """The token files of this column and this split; None stands for all."""
         parts = self.parts()
         for place, (what, name) in enumerate([("column", column), ("split", split)]):
             known = list(dict.fromkeys(filter(None, (part[place] for part in parts))))
             if name is not None and name not in known:
                 raise DatasetError(f"{self.prefix} has no {what} {name!r}; it has {known}.{suggestion(name, known)}")
             parts = [part for part in parts if name in (None, part[place])]
-        stems = (
-            stem for stem in self.stems if not (each := self.output(stem)) or (each.column, each.split) == parts[0]
-        )
+        stems = (stem for stem in self.stems if not (each := self.output(stem)) or (each.column, each.split) in parts)
         return Location(self.prefix, self.format, tuple(stems), self.manifest)
+
+    def part(self, column: str | None = None, split: str | None = None) -> "Location":
+        """The token files of one column and one split: the first, unless another is named."""
+        narrowed = self.only(column, split)
+        return narrowed.only(*next(iter(narrowed.parts()), ()))
 
 
 def locate(name: str) -> Location:
@@ -74,6 +77,9 @@ def locate(name: str) -> Location:
             )
         stems = tuple(beside(prefix, output.stem) for output in manifest.outputs)
         return Location(prefix, FORMATS[manifest.format], stems, manifest)
+    whole, _, split = url.rpartition("_")
+    if split in ("train", "valid") and "/" in whole and read_manifest(whole):
+        return locate(whole).only(split=split)
     for format in FORMATS.values():
         ending = next((ending for ending in (format.data_ending, *format.index_endings) if url.endswith(ending)), "")
         for stem in (url.removesuffix(ending), url + "_text_document"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dasktok.engines import Encoder, Recipe, refuse_own_code
+from dasktok.engines import Encoder, Recipe, Splitter, refuse_own_code
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import origins
 from dasktok.formats.manifest import Manifest
@@ -28,6 +28,7 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
     if manifest.options.get("transform") or manifest.inputs[0].source.startswith("<"):
         raise UsageError(f"{location.prefix} was made by Python code, which --against-source will not run again.")
     encoder = Encoder(Recipe.from_stored(manifest.recipe), spec, "reference")
+    splitter = Splitter.of_options(manifest.options) if manifest.sentence_splitter else None
     sample = dict(_sample(manifest))
     columns, compared = [column.name for column in manifest.columns], 0
     for file in files:
@@ -35,7 +36,8 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
         column = columns.index(output.column) if output else 0
         for document, row in _documents_of_rows(file, np.array(list(sample), np.int64)):
             place, cells = sample[row]
-            expected = encoder.encode([cells[column]], file.index.dtype).ids
+            texts = splitter.split([cells[column]]) if splitter else [cells[column]]
+            expected = encoder.encode(texts, file.index.dtype).ids
             found = file.documents(document, document + 1)[0]
             if not np.array_equal(found, expected):
                 shared = min(len(found), len(expected))
