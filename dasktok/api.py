@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
     from dasktok.staging.download import Staged
+
+# In a notebook, importing Hugging Face's libraries complains of widgets that dasktok does not use.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 
 def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:

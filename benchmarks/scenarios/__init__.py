@@ -9,12 +9,14 @@ from benchmarks.scenarios.datatrove import against_datatrove
 from benchmarks.scenarios.engine import against_engine_alone
 from benchmarks.scenarios.inputs import forecasts, other_kinds, ten_times
 from benchmarks.scenarios.memory import peak_memory
+from benchmarks.scenarios.progress import cost_of_progress
 
 SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "command": whole_command,
     "engine": against_engine_alone,
     "datatrove": against_datatrove,
     "memory": peak_memory,
+    "progress": cost_of_progress,
     "plan": forecasts,
     "kinds": other_kinds,
     "tenfold": ten_times,

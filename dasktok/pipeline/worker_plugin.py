@@ -10,6 +10,7 @@ from typing import Any
 from distributed import WorkerPlugin
 
 from dasktok.progress.logs import LogForwarder
+from dasktok.progress.scope import Scope, within
 from dasktok.stores import Access, adopt, forget
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,8 @@ class RunPlugin(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         adopt(self._access)
         self._forwarder = LogForwarder(worker, self._run_id, self._log_level)
-        log.info("Worker %s joined on %s, as process %d.", worker.name, socket.gethostname(), os.getpid())
+        with within(Scope(self._run_id)):
+            log.info("Worker %s joined on %s, as process %d.", worker.name, socket.gethostname(), os.getpid())
 
     def teardown(self, worker: Any) -> None:
         self._forwarder.close()

@@ -65,7 +65,9 @@ class LiveView:
         def keep_updating() -> None:
             while not ended.wait(UPDATE_SECONDS):
                 self._update()
+            self._update()
 
+        # With no context of its own, the thread speaks for whichever cell is running, which every front end heeds.
         thread = threading.Thread(target=keep_updating, name="dasktok-view", daemon=True)
         thread.start()
         try:
@@ -74,4 +76,3 @@ class LiveView:
         finally:
             ended.set()
             thread.join()
-            self._update()

@@ -10,6 +10,7 @@ from typing import Any
 
 from tornado import locks, web
 
+from dasktok.progress.bars import keep_counting
 from dasktok.progress.view import STYLE
 
 NAME = "dasktok"
@@ -81,6 +82,7 @@ def post(run_id: str, html: str, running: bool, dask_scheduler: Any) -> bool | N
     board.runs[run_id] = html, time.monotonic() if running else None
     if len(board.runs) > MOST_RUNS:
         del board.runs[min(board.runs, key=lambda run: board.runs[run][1] or 0)]
+    keep_counting(dask_scheduler, wanted=any(sent for _, sent in board.runs.values()))
     board.version += 1
     board.changed.notify_all()
     return time.monotonic() < board.watched_until

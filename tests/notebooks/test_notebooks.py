@@ -1,0 +1,131 @@
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
+from playwright.sync_api import expect
+
+from tests.support.jobs import GPT2, make_texts, write_jsonl
+from tests.support.slurm import wait_until
+
+pytestmark = pytest.mark.timeout(240)
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+
+
+@pytest.fixture(autouse=True)
+def own_jupyter(tmp_path, monkeypatch):
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+
+
+def executed(notebook):
+    """What each code cell shows at the end."""
+    NotebookClient(notebook, timeout=120, kernel_name="python3").execute()
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not [out for cell in cells for out in cell.outputs if "Traceback" in out.get("text", "")]
+    return ["".join(out.get("text") or "".join(out.data.values()) for out in cell.outputs) for cell in cells]
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_are_kept_without_outputs(path):
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in nbformat.read(path, 4).cells)
+
+
+def test_the_hpc_notebook_runs_on_slurm_with_one_cell_edited(slurm, monkeypatch):
+    for name, value in slurm.env.items():
+        monkeypatch.setenv(name, value)
+    write_jsonl("in.jsonl", make_texts(2000))
+    job = {"input": "in.jsonl", "tokenizer": GPT2, "append_eod": True, "output_prefix": "out/web", "stage_dir": "kept"}
+    notebook = nbformat.read(NOTEBOOKS / "hpc.ipynb", 4)
+    (edited,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    edited.source += f"\njob = {job!r}\nresources |= dict(jobs=1, cores=1, memory='2GiB', interface='lo')"
+    shown = executed(notebook)
+    (view,) = (html for html in shown if "slurm, 1 job" in html and "progressbar" in html)
+    assert ">finished<" in view and "<b>2,000</b>" in view
+    assert wait_until(lambda: not slurm.jobs())
+
+
+def test_runs_keep_to_their_cells_and_an_interrupt_stops_only_the_one_that_blocks(small_tokenizer):
+    for name in ("behind", "blocking"):
+        write_jsonl(f"{name}.jsonl", make_texts(300))
+    cells = [
+        f"""import dasktok, os, pathlib, signal, time
+gate, kernel = pathlib.Path("gate").absolute(), os.getpid()
+def held(row):
+    while not gate.exists():
+        time.sleep(0.05)
+    return row["text"]
+def interrupting(row):
+    if row["text"].startswith("250 ") and not gate.exists():
+        time.sleep(0.5)
+        os.killpg(os.getpgid(kernel), signal.SIGINT)  # as Jupyter does
+        held(row)
+    return row["text"]
+assert os.getpgrp() == kernel
+cluster = dasktok.cluster("local", workers=2)
+cluster.client.wait_for_workers(2)
+job = dict(tokenizer={small_tokenizer!r}, cluster=cluster)
+workers = cluster.client.nthreads()""",
+        "run = dasktok.submit('blocking.jsonl', output_prefix='a', **job)\nrun.result()\nrun",
+        """again = lambda: dasktok.tokenize("blocking.jsonl", output_prefix="b", transform=interrupting,
+    partition_size="4kB", **job)
+try:
+    again()
+except KeyboardInterrupt:
+    pass""",
+        "run = dasktok.submit('behind.jsonl', output_prefix='c', transform=held, **job)",
+        "gate.touch()\nreused = again().report.shards_reused",
+        "assert reused and len(run.result()) == 300 and cluster.client.nthreads() == workers\ncluster.close()",
+    ]
+    _, once, interrupted, behind, resumed, last = executed(new_notebook(cells=list(map(new_code_cell, cells))))
+    assert once.count('class="dtk-pill"') == 1 and ">cancelled<" in interrupted and not last
+    assert ">finished<" in behind and "behind.jsonl" in behind and "blocking.jsonl" not in behind
+    assert "reused" in resumed and "blocking.jsonl" in resumed and "behind.jsonl" not in resumed
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address of the quick start in JupyterLab. The slow engine gives the view time to move."""
+    shutil.copy(NOTEBOOKS / "quick-start.ipynb", tmp_path)
+    token, runtime = secrets.token_hex(16), Path(os.environ["JUPYTER_RUNTIME_DIR"])
+    flags = [
+        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.expose_app_in_browser=True"),
+        *("--LabApp.news_url=", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"),
+        "--LabApp.extension_manager=readonly",
+    ]
+    env = os.environ | {"JUPYTER_TOKEN": token, "DASKTOK_ENGINE": "reference", "DASKTOK_WORKERS": "1"}
+    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], env=env) as server:
+        try:
+            assert wait_until(lambda: any(path.stat().st_size for path in runtime.glob("jpserver-*.json")))
+            url = json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
+            yield f"{url}lab/tree/quick-start.ipynb?token={token}"
+        finally:
+            server.terminate()
+
+
+def test_in_jupyterlab_the_quick_starts_view_moves_while_a_later_cell_runs(browser, lab):
+    page = browser.new_page(viewport={"width": 1200, "height": 3000})
+    page.goto(lab)
+    expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
+    page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+    cells = page.locator(".jp-CodeCell")
+    submitting, waiting = cells.nth(1), cells.nth(2)
+    bar = submitting.get_by_role("progressbar")
+    expect(submitting.locator(".jp-InputPrompt")).to_have_text("[2]:")
+    expect(bar).not_to_have_attribute("aria-valuenow", "0.0")
+    first = bar.get_attribute("aria-valuenow")
+    expect(waiting.locator(".jp-InputPrompt")).to_have_text("[*]:")
+    expect(submitting.get_by_role("link", name="Open the dashboard")).to_have_attribute("href", re.compile("/dasktok$"))
+    expect(bar).not_to_have_attribute("aria-valuenow", first)
+    expect(submitting.locator(".dtk-pill")).to_have_text("finished")
+    expect(cells.last.locator(".jp-InputPrompt")).to_have_text(f"[{cells.count()}]:")
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").all_inner_texts() == []
