@@ -19,6 +19,7 @@ from dasktok.progress.tracker import Tracker
 
 LIMIT = 0.02
 TIMES = 300
+PAUSE_SECONDS = 0.01  # real events come too far apart to share a message
 BATCH_BYTES = 500_000  # less than a real batch, which overstates their number
 TERMINAL_FRAMES = 4  # a second
 
@@ -39,17 +40,19 @@ def cost_of_progress(bench: Bench) -> Iterator[Finding]:
             work()
             return (time.process_time() + sum(client.run(time.process_time).values()) - before) / TIMES
 
-        def report(send: bool) -> None:
+        def report(send: bool, pause: float = 0.0) -> None:
             with listening(client, tracker):
-                client.submit(_report, tracker.run_id, send, pure=False).result()
+                client.submit(_report, tracker.run_id, send, pause, pure=False).result()
 
         def repeated(work: Callable[[], object]) -> Callable[[], object]:
             return lambda: [work() for _ in range(TIMES)]
 
         report(send=False)  # the worker's imports
+        # A cluster spends time while it waits too, on heartbeats and profiling.
+        event = cost(lambda: report(True, PAUSE_SECONDS)) - cost(lambda: report(False, PAUSE_SECONDS))
         each_and_number = {
             "counting batches": (cost(lambda: report(send=False)), run.report["input_bytes"] / BATCH_BYTES),
-            "workers' events": (cost(lambda: report(send=True)), WORKERS * seconds / REPORT_SECONDS + 2 * tasks),
+            "workers' events": (event, WORKERS * seconds / REPORT_SECONDS + 2 * tasks),
             "the dashboard's page": (
                 cost(repeated(lambda: dashboard._post(client, tracker))),
                 seconds / dashboard.POST_SECONDS,
@@ -69,10 +72,11 @@ def cost_of_progress(bench: Bench) -> Iterator[Finding]:
     yield Finding("all, as a share of the workers' time", f"{share:.2%}", f"under {LIMIT:.0%}", share < LIMIT)
 
 
-def _report(run_id: str, send: bool) -> None:
+def _report(run_id: str, send: bool, pause: float) -> None:
     reporter = Reporter(run_id, "share", interval=3600)
     for _ in range(TIMES):
         reporter.advance(Effort(BATCH_BYTES, 0.001, 0.01), 100, 100_000)
         if send:
             reporter.send()
-            time.sleep(0.01)  # real events come too far apart to share a message
+        if pause:
+            time.sleep(pause)

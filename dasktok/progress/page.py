@@ -18,7 +18,8 @@ MOST_RUNS = 8
 WAIT_SECONDS = 10.0
 
 _TEMPLATE = """{% extends "base.html" %}{% block content %}{{ style|safe }}
-<style>#runs,#note{max-width:950px;margin:16px auto;color:#1f2328}#runs .dtk{font-size:14px}
+<style>body{padding-top:0}.navbar{position:sticky;margin:0 -10px}
+#runs,#note{max-width:950px;margin:16px auto;color:#1f2328}#runs .dtk{font-size:14px}
 #runs>section{background:#fff;border:1px solid #e3e5e8;border-radius:8px;padding:20px 24px;margin-bottom:16px}</style>
 <div id="runs"></div><p id="note" class="dtk dtk-dim"></p>
 <script>
