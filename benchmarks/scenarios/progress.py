@@ -52,7 +52,7 @@ def cost_of_progress(bench: Bench) -> Iterator[Finding]:
         event = cost(lambda: report(True, PAUSE_SECONDS)) - cost(lambda: report(False, PAUSE_SECONDS))
         each_and_number = {
             "counting batches": (cost(lambda: report(send=False)), run.report["input_bytes"] / BATCH_BYTES),
-            "workers' events": (event, WORKERS * seconds / REPORT_SECONDS + 2 * tasks),
+            "workers' events": (event, WORKERS * seconds / REPORT_SECONDS + tasks),
             "the dashboard's page": (
                 cost(repeated(lambda: dashboard._post(client, tracker))),
                 seconds / dashboard.POST_SECONDS,

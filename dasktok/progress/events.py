@@ -59,7 +59,7 @@ class Reporter:
     def __init__(self, run_id: str, share: str, interval: float) -> None:
         self._run_id, self._share, self._interval = run_id, share, interval
         self._totals, self._effort = (0, 0, 0), Effort()
-        self._due = time.monotonic() + interval - REPORT_SECONDS
+        self._due = time.monotonic() + interval
 
     def advance(self, effort: Effort, documents: int, tokens: int) -> None:
         self._totals = (self._totals[0] + int(effort.size), self._totals[1] + documents, self._totals[2] + tokens)
