@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dasktok.api import (
         cluster,
         info,
+        inspect,
         open,
         partitions,
         plan,
@@ -33,6 +34,7 @@ __all__ = [
     "__version__",
     "cluster",
     "info",
+    "inspect",
     "log",
     "open",
     "partitions",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dasktok.reading.info import Info
     from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
+    from dasktok.runs.examples import Inspection
     from dasktok.staging.download import Staged
 
 # In a notebook, importing Hugging Face's libraries complains of widgets that dasktok does not use.
@@ -253,3 +254,19 @@ def verify(dataset: str | os.PathLike[str], *, against_source: bool = False, tok
 
     location = locate(os.fspath(dataset))
     return verify_dataset(location, load_named(tokenizer).recipe.vocab_size if tokenizer else None, against_source)
+
+
+def inspect(run: str | os.PathLike[str], rank: int, steps: Any, **options: Any) -> "Inspection":
+    """The examples that `rank` (-1 for all) of an OLMo, OLMo-core or Megatron run read at `steps`.
+
+    `steps` is a number, a range, a text such as "1200-1210", or a list of those. The command's flags are the keywords,
+    and `mount` is a list of (source, target).
+
+        batch = dasktok.inspect("runs/olmo-1b", -1, 1200, sources=True)
+        worst = max(batch, key=lambda example: example.repeats)
+    """
+    from dasktok.runs.api import stream_examples
+    from dasktok.runs.examples import Inspection
+
+    with console_logging():
+        return Inspection(list(stream_examples(run, rank, steps, **options)))

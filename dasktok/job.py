@@ -140,7 +140,7 @@ class Job:
         None, options.count, LAYOUT, "output", "only the first N documents, after any shuffle",
         metavar="N")
     validation: float | None = option(
-        None, fraction, TOKENS, "output", "this share of the documents goes to P_valid, the rest to P_train",
+        None, fraction, TOKENS, "output", "the share of the documents for P_valid; the rest is P_train",
         metavar="F")
     overwrite: bool = option(
         False, switch, RUN, "output", "replace a different, finished output", explicit=True)

@@ -8,7 +8,9 @@ from benchmarks.scenarios.command import whole_command
 from benchmarks.scenarios.datatrove import against_datatrove
 from benchmarks.scenarios.engine import against_engine_alone
 from benchmarks.scenarios.inputs import forecasts, other_kinds, ten_times
+from benchmarks.scenarios.inspect import one_step
 from benchmarks.scenarios.memory import peak_memory
+from benchmarks.scenarios.order import order_and_sentences
 from benchmarks.scenarios.progress import cost_of_progress
 
 SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
@@ -20,5 +22,7 @@ SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "plan": forecasts,
     "kinds": other_kinds,
     "tenfold": ten_times,
+    "order": order_and_sentences,
+    "inspect": one_step,
     "bucket": with_latency,
 }

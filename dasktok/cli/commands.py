@@ -43,6 +43,16 @@ def stage(given: dict[str, Any]) -> int:
     return 0
 
 
+def inspect(given: dict[str, Any]) -> int:
+    from dasktok.markup import printable
+    from dasktok.runs.api import stream_examples
+
+    as_json = given.pop("json")
+    for example in stream_examples(**given):
+        print(json.dumps(example.as_json()) if as_json else f"{printable(str(example))}\n")
+    return 0
+
+
 def calling(name: str) -> Callable[[dict[str, Any]], int]:
     """A command that is no more than the function of its name. A result that is false is a failure."""
 

@@ -76,6 +76,32 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
     _json_flag(parser)
 
 
+def _inspect_flags(parser: argparse.ArgumentParser) -> None:
+    def add(group: Any, name: str, help: str, **more: Any) -> None:
+        group.add_argument(*dict.fromkeys([as_flag(name), f"--{name}"]), dest=name, help=help, **more)
+
+    number: dict[str, Any] = {"type": int, "metavar": "N"}
+    parser.add_argument("run", metavar="RUN", help="an OLMo or OLMo-core run's folder, or a Megatron run's data cache")
+    parser.add_argument("rank", metavar="RANK", type=int, help="a data-parallel rank, or -1 for all")
+    parser.add_argument("steps", metavar="STEP", nargs="+", help="from 1; or a range such as 1200-1210")
+    pair: dict[str, Any] = {"nargs": 2, "action": "append", "metavar": ("SOURCE", "TARGET")}
+    add(parser, "mount", "look in SOURCE for data whose path begins with TARGET", **pair)
+    add(parser, "tokenizer", "decode with this one, not the run's own", metavar="NAME")
+    add(parser, "sources", "list each example's documents, with their input file and row", action="store_true")
+    add(parser, "find", "print only the examples that hold this text", metavar="TEXT")
+    add(parser, "json", "print one JSON object for each example", action="store_true")
+    olmo, megatron = parser.add_argument_group("OLMo and OLMo-core"), parser.add_argument_group("Megatron")
+    add(olmo, "no_data_indices", "work the order out from the checkpoints", action="store_true")
+    add(olmo, "checkpoint_num", "the checkpoint to begin at (the latest before the step)", **number)
+    add(olmo, "world_size", "data-parallel ranks, where the run's files do not tell", **number)
+    add(megatron, "global_batch_size", "as the run was launched", **number)
+    add(megatron, "micro_batch_size", "as the run was launched", **number)
+    add(megatron, "data_parallel_size", "as the run was launched", **number)
+    add(
+        megatron, "consumed_samples", "samples before the first STEP, from the log line of the step before it", **number
+    )
+
+
 def _json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help=OPTIONS["json"].help)
 
@@ -96,6 +122,9 @@ COMMANDS = {
         "DATASET [--against-source]",
         _verify_flags,
         commands.calling("verify"),
+    ),
+    "inspect": Command(
+        "say what a training run read at a step", "RUN RANK STEP... [options]", _inspect_flags, commands.inspect
     ),
 }
 
@@ -142,6 +171,6 @@ class _Formatter(argparse.HelpFormatter):
         return text if "\n" in text else super()._fill_text(text, width, indent)
 
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        if not action.option_strings or action.nargs == 0:
+        if not action.option_strings or action.nargs in (0, 2):
             return super()._format_action_invocation(action)
         return f"{', '.join(action.option_strings)} {action.metavar}{'...' if action.nargs == '+' else ''}"

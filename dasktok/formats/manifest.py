@@ -73,6 +73,7 @@ class Manifest:
     fingerprint: str
     format: str
     dtype: str
+    bytes_read: int  # of the inputs as stored; less than their sizes with --count
     rows_read: int
     rows_skipped: int
     rows_filtered: int

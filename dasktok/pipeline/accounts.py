@@ -69,6 +69,7 @@ def make_manifest(
         fingerprint=prepared.fingerprint,
         format=job.format,
         dtype=prepared.dtype.name,
+        bytes_read=sum(whole.text_bytes) if source.held else whole.stored_bytes,
         rows_read=whole.rows,
         rows_skipped=whole.skipped,
         rows_filtered=whole.filtered,

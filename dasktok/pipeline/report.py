@@ -68,7 +68,6 @@ class Report(Shown):
 def make_report(prefix: str, manifest: Manifest, shard_counts: tuple[int, int] | None, tracker: Tracker) -> Report:
     """`shard_counts` is (written, reused), or None if the output was finished before this run."""
     written, reused = shard_counts or (0, 0)
-    held = all(each.source.startswith("<") for each in manifest.inputs)  # a Python object has no size as stored
     format = FORMATS[manifest.format]
     warnings = [
         f"{output.stem} {caution}"
@@ -87,7 +86,7 @@ def make_report(prefix: str, manifest: Manifest, shard_counts: tuple[int, int] |
         columns=[dataclasses.asdict(column) for column in manifest.columns],
         dtype=manifest.dtype,
         engine=manifest.engine,
-        input_bytes=sum([c.text_bytes for c in manifest.columns] if held else [i.size for i in manifest.inputs]),
+        input_bytes=manifest.bytes_read,
         output_bytes=sum(file.size for file in manifest.files),
         shards_written=written,
         shards_reused=reused,

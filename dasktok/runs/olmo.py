@@ -1,0 +1,263 @@
+"""OLMo: the batch of a step, from the run's data-indices, or else worked out again from its checkpoints."""
+
+import functools
+import importlib.util
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dasktok.errors import DatasetError, UsageError
+from dasktok.runs.chunks import Chunks, Position
+from dasktok.runs.olmo_config import Config
+from dasktok.runs.repeats import Filter
+from dasktok.runs.request import Answer, Pick, Request
+from dasktok.runs.state import counter, read_state
+from dasktok.stores import store_for
+
+STATE_FILES = ("train/rank0.pt", "train.pt", "rank0.pt")
+_CHECKPOINT = re.compile(r"step(\d+)(-unsharded)?/?$")
+ONLY_INDICES = "Only its data-indices can tell what it read."
+
+
+def recognises(request: Request) -> bool:
+    return bool(request.find("config.yaml") or request.find("step*/config.yaml"))
+
+
+def answer(request: Request) -> Answer:
+    run = _Run(request)
+    indices = [] if request.no_data_indices else request.find("data-indices/rank*.tsv.gz")
+    picks = (
+        _from_indices(run, len(indices)) if indices else (pick for s in request.steps for pick in _recomputed(run, s))
+    )
+    return Answer(picks, _tokenizer(run), run.config.number("model.eos_token_id", 50256), skip_special_tokens=True)
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    step: int
+    folder: str
+    config: Config
+
+    @cached_property
+    def state(self) -> tuple[Position, int | None] | None:
+        """Its position and world size; None if it is unfinished."""
+        store = store_for(self.folder)
+        if not (url := next(filter(store.stat, (f"{self.folder}/{name}" for name in STATE_FILES)), None)):
+            return None
+        state = read_state(url)
+        seen = counter(state, url, "global_train_examples_seen_this_epoch", "global_train_examples_seen")
+        if seen is None:
+            if (steps := counter(state, url, "global_data_step", "global_step")) is None:
+                raise DatasetError(f"{url} has no step counter, so it is not OLMo's trainer state.")
+            seen = steps * _batch(self.config)
+        return Position(self.step, counter(state, url, "epoch") or 0, seen), counter(state, url, "world_size")
+
+
+class _Run:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        own, configs = request.find("config.yaml"), request.find("step*/config.yaml")
+        names = ((_CHECKPOINT.search(folder := url.rpartition("/")[0]), folder) for url in [*configs, *own])
+        self._folders = sorted((int(name[1]), bool(name[2]), folder) for name, folder in names if name)
+        if not own and not self._folders:
+            raise DatasetError(f"{request.run} has no config.yaml and no finished checkpoint.")
+        self.config = Config(own[0], request.mounted) if own else self.checkpoint(self._folders[-1]).config
+
+    @functools.cache  # noqa: B019 (a run lives for one request)
+    def checkpoint(self, place: tuple[int, bool, str]) -> _Checkpoint:
+        return _Checkpoint(place[0], place[2], Config(f"{place[2]}/config.yaml", self.request.mounted))
+
+    def checkpoints(self, steps: range) -> Iterator[_Checkpoint]:
+        """The complete ones, in the range's direction, sharded before unsharded."""
+        places = sorted((each for each in self._folders if each[0] in steps), key=lambda each: each[0] * steps.step)
+        return (found for place in places if (found := self.checkpoint(place)).state)
+
+    def chunks(self, config: Config) -> Chunks:
+        dtype, length = config.get("data.memmap_dtype", "uint16"), config.number("model.max_sequence_length", 1024)
+        return self._chunks(tuple(config.paths), dtype, length)
+
+    @functools.cache  # noqa: B019
+    def _chunks(self, paths: tuple[str, ...], dtype: str, length: int) -> Chunks:
+        return Chunks(self.request, paths, dtype, length)
+
+
+def _batch(config: Config) -> int:
+    return config.number("global_train_batch_size", 512)
+
+
+def _loaded_step(config: Config) -> int | None:
+    named = _CHECKPOINT.search(str(config.written("load_path") or ""))
+    return int(named[1]) if named else None
+
+
+def _tokenizer(run: _Run) -> str:
+    name = str(run.config.get("tokenizer.identifier", "gpt2"))
+    package = importlib.util.find_spec("olmo_data")
+    folders = package.submodule_search_locations or [] if package else []
+    files = (run.request.mounted(name), *(os.path.join(folder, name) for folder in folders))
+    return next(filter(os.path.isfile, files), "openai-community/gpt2" if name == "gpt2" else name)
+
+
+def _from_indices(run: _Run, files: int) -> Iterator[Pick]:
+    request, batch = run.request, _batch(run.config)
+    first = _read_indices(request, max(0, request.rank) if request.rank < files else 0)
+    # A restart with fewer ranks leaves the others' old files behind, so the lines say more than the files do.
+    world_size = batch // max(1, len(next(iter(first.values()))))
+    if request.world_size not in (None, world_size):
+        raise UsageError(
+            f"--world-size {request.world_size} does not match the run's data-indices, of {world_size} ranks."
+        )
+    lines = {rank: _read_indices(request, rank) for rank in request.ranks(world_size, batch)}
+    chunks = run.chunks(run.config)
+    for step in request.steps:
+        for rank, own in lines.items():
+            yield from (Pick(step, rank, n, [chunks.stretch(number)]) for n, number in enumerate(own[step]))
+
+
+def _read_indices(request: Request, rank: int) -> dict[int, list[int]]:
+    url, wanted = f"{request.run}/data-indices/rank{rank}.tsv.gz", set(request.steps)
+    found: dict[int, list[int]] = {}
+    first = last = 0
+    try:
+        for line in _whole_lines(url):
+            step, _, numbers = line.partition(b"\t")
+            first, last = first or int(step), int(step)
+            if last in wanted:
+                found[last] = [int(number) for number in numbers.split()]
+    except (zlib.error, ValueError) as error:
+        raise DatasetError(f"{url} is damaged after step {last} ({error}). Try --no-data-indices.") from None
+    if missing := wanted - found.keys():
+        held = f"steps {first} to {last}" if last else "no step yet"
+        raise DatasetError(
+            f"Step {min(missing)} is not in {url}, which holds {held}. "
+            "If the run did take that step, --no-data-indices works it out from the checkpoints."
+        )
+    return found
+
+
+def _whole_lines(url: str) -> Iterator[bytes]:
+    """A file that is still being written has no gzip trailer, and may end in half a line."""
+    member, rest = zlib.decompressobj(31), b""
+    for chunk in store_for(url).stream(url, chunk=1 << 18):
+        while chunk:
+            *lines, rest = (rest + member.decompress(chunk)).split(b"\n")
+            yield from filter(None, lines)
+            chunk, member = (member.unused_data, zlib.decompressobj(31)) if member.eof else (b"", member)
+
+
+def _recomputed(run: _Run, step: int) -> Iterator[Pick]:
+    request = run.request
+    later = next(run.checkpoints(range(step, 1 << 62)), None)
+    earlier = next(run.checkpoints(range(step - 1, -1, -1)), None)
+    walk = _Walk(run, earlier, later, step)
+    if (number := request.checkpoint_num) is not None:
+        chosen = next(run.checkpoints(range(number, number + 1)), None)
+        if not chosen or not chosen.state or number >= step:
+            raise UsageError(f"--checkpoint-num {number}: {request.run} has no such checkpoint before step {step}.")
+        if walk.to(chosen.state[0], step, chosen.config) != walk.position:
+            raise UsageError(
+                f"A restart moved the run's place in its data between checkpoint {number} and step {step}. "
+                "Leave out --checkpoint-num."
+            )
+    config, position = walk.config, walk.position
+    chunks, batch = run.chunks(config), _batch(config)
+    seed = config.number("data.seed", config.number("seed", 6198)) + position.epoch
+    rule = Filter.of(config.get("data.instance_filter"))
+    for rank in request.ranks(walk.world_size, batch):
+        numbers = chunks.shuffled(seed, range(position.seen + rank, position.seen + batch, walk.world_size))
+        yield from (Pick(step, rank, n, [chunks.stretch(number)], rule) for n, number in enumerate(numbers))
+
+
+class _Walk:
+    """From the checkpoint before a step to the step, through any restart, checked against the checkpoint after it."""
+
+    def __init__(self, run: _Run, earlier: _Checkpoint | None, later: _Checkpoint | None, step: int) -> None:
+        self._run, self._later = run, later
+        launch = later.config if later else run.config
+        if earlier and not later and (_loaded_step(launch) or 0) < earlier.step:
+            # The folder's own config is of a launch after the last checkpoint only if it does not begin before it.
+            launch = launch if _loaded_step(launch) is None and launch.written("load_path") else earlier.config
+        if not earlier and launch.written("load_path"):
+            raise DatasetError(f"{run.request.run} has no checkpoint before step {step}, and began from another run's.")
+        start, size_before = earlier.state if earlier and earlier.state else (Position(0, 0, 0), None)
+        before = earlier.config if earlier else launch
+        restart = self._restart(start.step, before, launch)
+        restarted = restart is not None and restart < step
+        self.config = launch if restarted else before
+        size_after = later.state[1] if later and later.state else None
+        recorded = (size_after if restarted else size_before) or size_before or size_after
+        self.world_size = self._world_size(recorded, may_have_changed=restarted and not size_after)
+        resumed = self._resumed(start, restart, before, launch) if restart is not None else start
+        self.position = self.to(resumed if restarted else start, step, self.config)
+        if later and later.state and (restarted or restart is None):
+            after = later.step + 1
+            if self.to(resumed, after, launch) != self.to(later.state[0], after, launch):
+                raise DatasetError(
+                    f"A restart moved the run's place in its data between steps {start.step} and {later.step}, "
+                    f"and no file says when. {ONLY_INDICES}"
+                )
+        if not later:
+            self._check_reached(launch, step)
+        self._check_loader(step)
+
+    def to(self, position: Position, step: int, config: Config) -> Position:
+        count, ranks = self._run.chunks(config).count, self.world_size
+        rounded = count // ranks if config.get("data.drop_last", False) else -(-count // ranks)
+        return position.before(step, _batch(config), rounded * ranks)
+
+    def _restart(self, since: int, before: Config, launch: Config) -> int | None:
+        """The step from which the launch began, if that is not before `since`."""
+        if (loaded := _loaded_step(launch)) is not None:
+            return loaded if loaded >= since else None
+        moves = ("load_path", "fast_forward_batches", "epoch")
+        is_new = not since or any(before.written(key) != launch.written(key) for key in moves)
+        if is_new and not self._later and (launch.get("fast_forward_batches") or launch.get("epoch")):
+            raise DatasetError(f"{launch.url} moves the loader, but does not say from which step. {ONLY_INDICES}")
+        return None
+
+    def _resumed(self, start: Position, restart: int, before: Config, launch: Config) -> Position:
+        position = start
+        if restart > start.step:  # as the state of that step would have it: an epoch's last step still names it
+            last = self.to(start, restart, before)
+            position = Position(restart, last.epoch, last.seen + _batch(before))
+        if not launch.get("restore_dataloader", True):
+            position = Position(restart, 0, 0)
+        if launch.get("epoch") not in (None, position.epoch):
+            position = Position(restart, launch.number("epoch", 0), 0)
+        return replace(position, seen=position.seen + launch.number("fast_forward_batches", 0) * _batch(launch))
+
+    def _world_size(self, recorded: int | None, may_have_changed: bool) -> int:
+        given = self._run.request.world_size
+        if given and recorded and given != recorded and not may_have_changed:
+            raise UsageError(f"--world-size {given} does not match the run's checkpoints, which say {recorded}.")
+        if not (size := given or recorded):
+            raise UsageError("The run's checkpoints do not record its world size. Give it with --world-size.")
+        return size
+
+    def _check_reached(self, config: Config, step: int) -> None:
+        duration, tokens = str(config.get("max_duration", "")), _batch(config) * self._run.chunks(config).length
+        limits = [config.number("stop_at", step)]
+        if match := re.fullmatch(r"(\d[\d.e+]*)(T|ep)?", duration.replace("_", "")):
+            amount = float(match[1])
+            in_epochs = step - 1 if self.position.epoch >= amount else step
+            limits.append({None: int(amount), "T": -int(-amount // tokens), "ep": in_epochs}[match[2]])
+        if step > min(limits):
+            raise DatasetError(f"Step {step} is outside the run: {config.url} ends it sooner (max_duration, stop_at).")
+
+    def _check_loader(self, step: int) -> None:
+        """Persistent workers keep a resumed position, and begin every later epoch at it."""
+        config = self.config
+        if not (
+            config.written("load_path") and config.get("data.persistent_workers") and config.get("data.num_workers")
+        ):
+            return
+        known = self._run.checkpoints(range(_loaded_step(config) or 0, step))
+        began = next((each.state[0].epoch for each in known if each.state), None)
+        if began != self.position.epoch:
+            raise DatasetError(
+                f"The run was resumed with persistent_workers, and step {step} may lie in a later epoch, which then "
+                f"does not begin where the checkpoints say. {ONLY_INDICES}"
+            )
