@@ -130,8 +130,8 @@ class Job:
     format: str = option(
         "megatron", one_of("megatron"), TOKENS, "output", "the trainer's format (megatron)", metavar="FORMAT")
     tokens_per_file: int | None = option(
-        None, options.count, LAYOUT, "output", "cut the output between documents into files of at most this many tokens, "
-        "such as 2B or 1e9 (one file)", metavar="N")
+        None, options.count, LAYOUT, "output", "cut the output between documents into files of at most this many "
+        "tokens, such as 2B or 1e9 (one file)", metavar="N")
     shuffle: bool = option(
         False, switch, LAYOUT, "output", "shuffle the documents of the whole corpus")
     seed: int = option(

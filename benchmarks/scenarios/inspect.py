@@ -15,7 +15,7 @@ from dasktok.cli import main
 from dasktok.stores.disk import Disk
 
 fetch, read = Disk._fetch, []
-Disk._fetch = lambda self, url, *rest: (read.append(len(x) * url.endswith(".npy")) or x for x in fetch(self, url, *rest))
+Disk._fetch = lambda me, url, *more: (read.append(len(x) * (url[-4:] == ".npy")) or x for x in fetch(me, url, *more))
 status = main(sys.argv[1:])
 print(sum(read))
 sys.exit(status)

@@ -40,6 +40,12 @@ def test_notebooks_are_kept_without_outputs(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in nbformat.read(path, 4).cells)
 
 
+def test_the_spike_notebook_leads_to_the_bad_row():
+    *_, batch, rows = executed(nbformat.read(NOTEBOOKS / "spike.ipynb", 4))
+    assert "accept cookies" in batch and "row 217, id page-217" in batch
+    assert rows.count("pages.jsonl") == 1 and "217" in rows
+
+
 def test_the_hpc_notebook_runs_on_slurm_with_one_cell_edited(slurm, monkeypatch):
     for name, value in slurm.env.items():
         monkeypatch.setenv(name, value)

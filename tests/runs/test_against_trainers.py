@@ -16,13 +16,14 @@ from olmo.data import IterableDataset, MemMapDataset
 
 result, rule = [], {"repetition_max_period": 4, "repetition_min_period": 1, "repetition_max_count": 4}
 for number, (seed, ranks, batch, drop_last) in enumerate(cases):
-    data = MemMapDataset(*paths, chunk_size=16, memmap_dtype=np.uint16, instance_filter_config=InstanceFilterConfig(**rule))
+    data = MemMapDataset(*paths, chunk_size=16, memmap_dtype=np.uint16,
+                         instance_filter_config=InstanceFilterConfig(**rule))
     config = {"seed": seed, "global_train_batch_size": batch, "model": {"max_sequence_length": 16},
               "data": {"paths": paths, "drop_last": drop_last, "instance_filter": rule}}
     read, step = [], 0
     for epoch in range(3):
-        own = [list(IterableDataset(data, batch, seed=seed, epoch=epoch, drop_last=drop_last, world_size=ranks, rank=rank,
-                                    fs_local_rank=0, num_threads=0)) for rank in range(ranks)]
+        own = [list(IterableDataset(data, batch, seed=seed, epoch=epoch, drop_last=drop_last, world_size=ranks,
+                                    rank=rank, fs_local_rank=0, num_threads=0)) for rank in range(ranks)]
         size = batch // ranks
         for start in range(0, len(own[0]) - size + 1, size):
             step += 1
@@ -32,7 +33,8 @@ for number, (seed, ranks, batch, drop_last) in enumerate(cases):
                 os.makedirs(folder := f"{root}/{number}/step{step}/train")
                 yaml.safe_dump(config, open(f"{folder}/../config.yaml", "w"))
                 state = {"global_step": step, "epoch": epoch, "world_size": ranks, "rng": torch.get_rng_state(),
-                         "global_train_examples_seen_this_epoch": (start + size) * ranks, "numpy": np.random.get_state()}
+                         "global_train_examples_seen_this_epoch": (start + size) * ranks,
+                         "numpy": np.random.get_state()}
                 torch.save(state, f"{folder}/rank0.pt")
     result.append(read)
 """
@@ -50,8 +52,8 @@ for number, (seed, ranks, batch, target) in enumerate(cases):
     config = {"dataset": dataset_config.as_config_dict(),
               "data_loader": NumpyDataLoaderConfig(global_batch_size=16 * batch, seed=seed).as_config_dict()}
     data = dataset_config.build()
-    loaders = [NumpyDataLoaderBase.wrap_numpy_dataset(data, global_batch_size=16 * batch, seed=seed, dp_world_size=ranks,
-               dp_rank=rank, collator=DataCollator(pad_token_id=1), num_threads=0) for rank in range(ranks)]
+    loaders = [NumpyDataLoaderBase.wrap_numpy_dataset(data, global_batch_size=16 * batch, seed=seed, num_threads=0,
+               dp_world_size=ranks, dp_rank=rank, collator=DataCollator(pad_token_id=1)) for rank in range(ranks)]
     read, step = [], 0
     for epoch in (1, 2, 3):
         for loader in loaders:
@@ -64,7 +66,8 @@ for number, (seed, ranks, batch, target) in enumerate(cases):
                 os.makedirs(folder := f"{root}/{number}/step{step}/train")
                 json.dump(config, open(f"{folder}/../config.json", "w"))
                 open(f"{folder}/../data_paths.txt", "w").write("\\n".join(data.paths))
-                state = {"global_step": step, "epoch": epoch, "world_size": ranks, "data_loader": loaders[0].state_dict()}
+                state = {"global_step": step, "epoch": epoch, "world_size": ranks,
+                         "data_loader": loaders[0].state_dict()}
                 torch.save(state, f"{folder}/rank0.pt")
         for loader in loaders:
             loader.reset()
@@ -80,8 +83,8 @@ tokenizer = types.SimpleNamespace(eod=0, pad=-1, vocab_size=400, unique_identifi
 result = []
 for number, (seed, prefixes, weights) in enumerate(cases):
     config = GPTDatasetConfig(
-        random_seed=seed, sequence_length=24, blend=(prefixes, weights), split="90,10,0", path_to_cache=f"{root}/{number}",
-        tokenizer=tokenizer, reset_position_ids=False, reset_attention_mask=False, eod_mask_loss=False)
+        random_seed=seed, sequence_length=24, blend=(prefixes, weights), split="90,10,0", tokenizer=tokenizer,
+        path_to_cache=f"{root}/{number}", reset_position_ids=False, reset_attention_mask=False, eod_mask_loss=False)
     train = BlendedMegatronDatasetBuilder(GPTDataset, [480, 4, 0], lambda: True, config).build()[0]
     result.append([train[n]["tokens"].tolist() + train[n]["labels"][-1:].tolist() for n in range(480)])
 """

@@ -74,7 +74,9 @@ def test_a_restart_that_skipped_batches_is_followed_and_never_added_twice(config
     save("step9", resumed)
     assert [numbers(step) for step in (4, 5, 6, 7, 10)] == [batch_at(seen) for seen in (12, 24, 28, 32, 44)]
     assert numbers(11) == batch_at(0, epoch=1)
-    assert cli("inspect", "run", 0, 7, "--checkpoint_num", 6).stdout.startswith("[step=7, rank=0, example=0, masked=False]")
+    assert cli("inspect", "run", 0, 7, "--checkpoint_num", 6).stdout.startswith(
+        "[step=7, rank=0, example=0, masked=False]"
+    )
     with pytest.raises(DasktokError, match="Leave out --checkpoint-num"):
         numbers(7, checkpoint_num=2)
 
