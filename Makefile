@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
+# uv leaves compiling to the first import, and without the result every process would start several times slower.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench oracles servers
 
 demo: .venv/installed
