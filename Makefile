@@ -35,7 +35,10 @@ servers: .venv-servers/bin/minio
 # pip installs torch, because it honours a machine's settings for a CPU build and uv does not.
 .venv-oracles/installed: | .venv-oracles/bin/uv
 	.venv-oracles/bin/python -m pip install --quiet $(TORCH)
-	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python $(TORCH) numpy megatron-core==0.16.1
+	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python $(TORCH) numpy transformers datasets \
+		megatron-core==0.16.1 datatrove==0.10.1 ai2-olmo-core==3.0.0 omegaconf orjson regex
+	# It pins an old numpy and an old ai2-olmo-core, and its data code needs neither.
+	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python --no-deps ai2-olmo==0.6.0
 	touch $@
 
 # Unlike the emulators from PyPI, MinIO checks credentials.

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dasktok.errors import UsageError
 from dasktok.progress.console import console_logging
 from dasktok.reading.dataset import Dataset
-from dasktok.reading.locate import locate
+from dasktok.reading.locate import Location, locate
 from dasktok.settings import make_job
 
 if TYPE_CHECKING:
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from dasktok.clusters.detach import Detached
     from dasktok.clusters.kept import KeptCluster
     from dasktok.job import Job
+    from dasktok.joining.request import Request
     from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
     from dasktok.progress.tracker import Tracker
+    from dasktok.reading.blend import Blend
     from dasktok.reading.info import Info
     from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
@@ -71,6 +73,31 @@ def submit(input: Any = None, *, client: Any = None, **options: Any) -> "Run":
         raise UsageError("A submitted run lives in this process. To detach one, use dasktok.tokenize(detach=True).")
     tracker = Tracker(job.output_prefix)
     return Run(lambda: _dataset(run_job(job, tracker, client, python_input)), tracker, job.log_interval)
+
+
+def merge(
+    datasets: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, client: Any = None, **options: Any
+) -> Dataset:
+    """Join finished datasets, or convert one to another `format`, without tokenizing again.
+
+    The options are those of `dasktok merge`. `format` is that of the first dataset unless it is given.
+
+        data = dasktok.merge(["out/web", "out/books"], output_prefix="out/all", shuffle=True)
+    """
+    from dasktok.joining.request import Request
+
+    with console_logging():
+        client = _client(client, options)
+        return _dataset(run_merge(Request.of(datasets, options), client))
+
+
+def run_merge(request: "Request", client: Any = None) -> "Report":
+    from dasktok.progress.tracker import Tracker
+
+    with _shown(tracker := Tracker(request.job.output_prefix), request.job.log_interval):
+        from dasktok.joining.supply import merge_datasets
+
+        return merge_datasets(request, tracker, client)
 
 
 def cluster(kind: str | None = None, **options: Any) -> "KeptCluster":
@@ -210,15 +237,39 @@ def open(
         data = dasktok.open("out/web")
         len(data), data[7], data.text(7), data.source(7)
     """
-    return Dataset(locate(os.fspath(dataset)).part(column, split), tokenizer=tokenizer)
+    return Dataset(_locate(dataset, tokenizer).part(column, split), tokenizer=tokenizer)
 
 
-def info(dataset: str | os.PathLike[str], *, column: str | None = None) -> "Info":
-    """A dataset's counts and lengths, how it was made, and the lines to paste into a trainer's config."""
-    from dasktok.reading.info import describe
+def _locate(dataset: str | os.PathLike[str], tokenizer: str | None) -> Location:
+    from dasktok.engines import load_named
 
     location = locate(os.fspath(dataset))
-    return describe(location, location.part(column))
+    return location.knowing(load_named(tokenizer)) if tokenizer and not location.manifest else location
+
+
+def info(
+    dataset: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *more: str | os.PathLike[str],
+    column: str | None = None,
+    tokenizer: str | None = None,
+    weights: Sequence[float] | None = None,
+    train_tokens: int | str | None = None,
+) -> "Info | Blend":
+    """A dataset's counts and lengths, how it was made, and the lines to paste into a trainer's config.
+
+    Of several datasets, a blend: each one's share, by its tokens or by `weights`, and its epochs in `train_tokens`.
+
+        dasktok.info("out/web", "out/books", weights=[3, 1], train_tokens="100B")
+    """
+    from dasktok.reading.blend import blend
+    from dasktok.reading.info import describe
+
+    names = [*([dataset] if isinstance(dataset, str | os.PathLike) else dataset), *more]
+    if not (locations := [_locate(name, tokenizer) for name in names]):
+        raise UsageError("Name at least one dataset.")
+    if locations[1:] or weights is not None or train_tokens is not None:
+        return blend([location.part(column) for location in locations], weights, train_tokens)
+    return describe(locations[0], locations[0].part(column))
 
 
 def show(
@@ -233,7 +284,7 @@ def show(
     """The document numbered `doc`, or the one that holds the token at offset `token`, and where it came from."""
     from dasktok.reading.show import show_document
 
-    location = locate(os.fspath(dataset)).part(column)
+    location = _locate(dataset, tokenizer).part(column)
     return show_document(Dataset(location, tokenizer=tokenizer), bool(location.manifest), doc, token, each_token)
 
 
@@ -252,8 +303,9 @@ def verify(dataset: str | os.PathLike[str], *, against_source: bool = False, tok
     from dasktok.engines import load_named
     from dasktok.reading.verify import verify_dataset
 
-    location = locate(os.fspath(dataset))
-    return verify_dataset(location, load_named(tokenizer).recipe.vocab_size if tokenizer else None, against_source)
+    named = load_named(tokenizer) if tokenizer else None
+    location = locate(os.fspath(dataset)).knowing(named)
+    return verify_dataset(location, named.recipe.vocab_size if named else None, against_source)
 
 
 def inspect(run: str | os.PathLike[str], rank: int, steps: Any, **options: Any) -> "Inspection":

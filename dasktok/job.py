@@ -40,6 +40,10 @@ TOKENIZER_TYPES = {
 }
 
 
+def output_format(raw: Any) -> str:
+    return one_of("megatron", "olmo", "olmo-core", "datatrove")(raw).removesuffix("-core")
+
+
 @dataclass(frozen=True)
 class Job:
     """A checked set of options. A switch left at None takes the output format's default."""
@@ -101,17 +105,18 @@ class Job:
     trust_remote_code: bool = option(
         False, switch, RUN, "tokenizer", "allow a tokenizer that brings its own code")
     append_eod: bool | None = option(
-        None, switch, TOKENS, "tokenizer", "end each document with the end token (off)")
+        None, switch, TOKENS, "tokenizer", "end each document with the end token (off; on for olmo)")
     eod_token: str | None = option(
         None, text, TOKENS, "tokenizer", "the end token (the tokenizer's EOS, or else its SEP)", metavar="TOKEN")
     bos_token: str | None = option(
         None, text, TOKENS, "tokenizer", "begin each document with this token", metavar="TOKEN")
     add_special_tokens: bool | None = option(
-        None, switch, TOKENS, "tokenizer", "let the tokenizer add its own BOS, [CLS] or </s> (on)")
+        None, switch, TOKENS, "tokenizer", "let the tokenizer add its own BOS, [CLS] or </s> (on; off for olmo, and "
+        "for datatrove with --append-eod)")
     special_tokens_as_text: bool = option(
         False, switch, TOKENS, "tokenizer", "encode a literal <|endoftext|> in a document as ordinary text")
     strip: bool | None = option(
-        None, switch, TOKENS, "tokenizer", "remove whitespace from both ends of each text (off)")
+        None, switch, TOKENS, "tokenizer", "remove whitespace from both ends of each text (off; on for olmo)")
     split_sentences: bool = option(
         False, switch, TOKENS, "tokenizer", "one sequence for each sentence")
     sentence_splitter: str = option(
@@ -128,10 +133,11 @@ class Job:
     output_prefix: str = option(
         "", text, RUN, "output", "the path that every output file's name begins with", metavar="P")
     format: str = option(
-        "megatron", one_of("megatron"), TOKENS, "output", "the trainer's format (megatron)", metavar="FORMAT")
+        "megatron", output_format, TOKENS, "output", "megatron (default), olmo (or olmo-core) or datatrove",
+        metavar="FORMAT")
     tokens_per_file: int | None = option(
         None, options.count, LAYOUT, "output", "cut the output between documents into files of at most this many "
-        "tokens, such as 2B or 1e9 (one file)", metavar="N")
+        "tokens, such as 2B or 1e9 (one file; 2^30 for olmo)", metavar="N")
     shuffle: bool = option(
         False, switch, LAYOUT, "output", "shuffle the documents of the whole corpus")
     seed: int = option(
@@ -209,3 +215,8 @@ class Job:
 
 
 OPTIONS = {field.name: Option(field.name, **field.metadata) for field in dataclasses.fields(Job)}
+# Those that `merge` shares with `tokenize`.
+MERGE_OPTIONS = (
+    *("output_prefix", "tokens_per_file", "shuffle", "seed", "overwrite"),
+    *(name for name, each in OPTIONS.items() if each.group in ("cluster", "display") and name != "detach"),
+)

@@ -11,19 +11,32 @@ import dasktok
 
 def tokenize(given: dict[str, Any]) -> int:
     from dasktok import api
-    from dasktok.clusters.srun import Step, leading, serve
     from dasktok.settings import make_job
 
-    job, step = make_job(given), Step.here()
+    job = make_job(given)
+    return _lead_or_serve(job, lambda client: api.detach(job) if job.detach else api.run(job, client))
+
+
+def merge(given: dict[str, Any]) -> int:
+    from dasktok import api
+    from dasktok.joining.request import Request
+
+    request = Request.of(given.pop("datasets"), given)
+    return _lead_or_serve(request.job, lambda client: api.run_merge(request, client))
+
+
+def _lead_or_serve(job: Any, run: Callable[[Any], Any]) -> int:
+    """Under srun, the first task runs the job, and the others are its workers."""
+    from dasktok.clusters.srun import Step, leading, serve
+
+    step = Step.here()
     as_one_cluster = step if job.cluster == "local" and not job.detach else None
     if step and step.rank:
         if as_one_cluster:
             serve(step, job.interface)
-    elif job.detach:
-        _print(api.detach(job), job.json)
     else:
         with leading(as_one_cluster, job.interface) if as_one_cluster else contextlib.nullcontext() as client:
-            _print(api.run(job, client), job.json)
+            _print(run(client), job.json)
     return 0
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import dasktok
 from dasktok.cli import commands
-from dasktok.job import OPTIONS
-from dasktok.options import as_flag, suggestion, switch, texts
+from dasktok.job import MERGE_OPTIONS, OPTIONS
+from dasktok.options import Option, as_flag, suggestion, switch, texts
 
 Handler = Callable[[dict[str, Any]], int]
 
@@ -29,8 +29,21 @@ class Command:
 
 
 def _job_flags(parser: argparse.ArgumentParser) -> None:
-    groups = {name: parser.add_argument_group(name) for name in dict.fromkeys(o.group for o in OPTIONS.values())}
-    for option in OPTIONS.values():
+    _option_flags(parser, list(OPTIONS.values()))
+    _hidden_switch(parser, "--tokenizer-hf-no-include-special-tokens", "add_special_tokens", False)  # Megatron's name
+
+
+def _merge_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("datasets", nargs="+", metavar="DATASET", help=DATASET)
+    parser.add_argument("--format", metavar="FORMAT", help="megatron, olmo or datatrove (that of the first dataset)")
+    parser.add_argument("--tokenizer", metavar="NAME", help="for another tool's files: the one that made them")
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="take only these (all)")
+    _option_flags(parser, [OPTIONS[name] for name in MERGE_OPTIONS])
+
+
+def _option_flags(parser: argparse.ArgumentParser, options: Sequence[Option]) -> None:
+    groups = {name: parser.add_argument_group(name) for name in dict.fromkeys(o.group for o in options)}
+    for option in options:
         flags, group = [as_flag(name) for name in (option.name, *option.aliases)], groups[option.group]
         if option.read is switch:
             group.add_argument(*flags, dest=option.name, action="store_const", const=True, help=option.help)
@@ -39,7 +52,6 @@ def _job_flags(parser: argparse.ArgumentParser) -> None:
             many: dict[str, Any] = {"nargs": "+", "action": "extend"} if option.read is texts else {}
             help = option.help.replace("%", "%%")
             group.add_argument(*flags, dest=option.name, metavar=option.metavar, help=help, **many)
-    _hidden_switch(parser, "--tokenizer-hf-no-include-special-tokens", "add_special_tokens", False)  # Megatron's name
     parser.add_argument("--config", metavar="FILE", help="the settings file (./dasktok.yaml)")
     parser.epilog = PRECEDENCE
 
@@ -61,7 +73,10 @@ def _verify_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _info_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help=DATASET)
+    parser.add_argument("dataset", nargs="+", metavar="DATASET", help=f"{DATASET}; several make a blend")
+    parser.add_argument("--weights", nargs="+", metavar="W", help="one for each dataset of a blend (their tokens)")
+    parser.add_argument("--train-tokens", metavar="N", help="a budget such as 100B, for the epochs that each gets")
+    parser.add_argument("--tokenizer", metavar="NAME", help="for another tool's .npy that has no .csv.gz")
     parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
     _json_flag(parser)
 
@@ -113,7 +128,18 @@ COMMANDS = {
         "download a job's input and tokenizer, so that it needs no network", JOB_USAGE, _job_flags, commands.stage
     ),
     "status": Command("say how far a run is, and whether it is alive", "P", _status_flags, commands.calling("status")),
-    "info": Command("say what a dataset holds and how it was made", "DATASET", _info_flags, commands.calling("info")),
+    "merge": Command(
+        "join finished datasets, or convert one to another format",
+        "DATASET... --output-prefix P [options]",
+        _merge_flags,
+        commands.merge,
+    ),
+    "info": Command(
+        "say what a dataset holds and how it was made, or blend several",
+        "DATASET...",
+        _info_flags,
+        commands.calling("info"),
+    ),
     "show": Command(
         "print one document and its source", "DATASET (--doc N | --token N)", _show_flags, commands.calling("show")
     ),

@@ -1,5 +1,7 @@
 """Cells to documents, by Megatron's rules, on any engine."""
 
+import operator
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -41,7 +43,11 @@ class Encoder:
             encoded = self._engine.encode(texts)
         except UnencodableText as error:
             raise UnencodableText(int(cell_of_text[error.index]), error.reason) from None
-        return _assemble(encoded, cell_of_text, len(cells), self._recipe, id_type)
+        return _assemble(encoded, texts, cell_of_text, len(cells), self._recipe, id_type)
+
+    def count_empty(self, cells: list[Cell], tokens: Tokens) -> int:
+        """Where empty rows are dropped, they are exactly those that are."""
+        return int((tokens.sequences == 0).sum()) if self._recipe.drops_empty else sum(map(operator.not_, cells))
 
 
 def _build_engine(recipe: Recipe, spec: bytes, name: str, reference: Backend) -> Engine:
@@ -66,10 +72,19 @@ def _flatten(cells: list[Cell]) -> tuple[list[str], NDArray[np.int64]]:
 
 
 def _assemble(
-    encoded: Encoded, cell_of_text: NDArray[np.int64], documents: int, recipe: Recipe, id_type: np.dtype
+    encoded: Encoded,
+    texts: list[str],
+    cell_of_text: NDArray[np.int64],
+    documents: int,
+    recipe: Recipe,
+    id_type: np.dtype,
 ) -> Tokens:
     lengths = np.diff(encoded.bounds) + len(recipe.prefix_ids) + len(recipe.suffix_ids)
-    kept = np.flatnonzero(lengths)
+    has_tokens = lengths > 0
+    if recipe.drops_empty:
+        has_tokens |= recipe.bos_id is not None or recipe.eod_id is not None
+        has_tokens &= np.fromiter(map(bool, texts), bool, len(texts))
+    kept = np.flatnonzero(has_tokens)
     lengths, starts, ends = lengths[kept], encoded.bounds[kept], encoded.bounds[kept + 1]
     sequences = np.bincount(cell_of_text[kept], minlength=documents)
     document_bounds = running_total(sequences[sequences > 0])
@@ -81,6 +96,15 @@ def _assemble(
     wanted[:, [0, -1]] = False
     wanted[document_bounds[:-1], 0] = recipe.bos_id is not None
     wanted[document_bounds[1:] - 1, -1] = recipe.eod_id is not None
+    if recipe.separators_once:
+        for column, token, around, own in (
+            (0, recipe.bos_id, recipe.prefix_ids, starts),
+            (-1, recipe.eod_id, recipe.suffix_ids, ends - 1),
+        ):
+            outermost = np.full(len(own), around[column] if around else -1)
+            if not around:
+                outermost[ends > starts] = encoded.ids[own[ends > starts]]
+            wanted[:, column] &= outermost != token
     lengths += wanted[:, [0, -1]].sum(axis=1)
 
     ids = encoded.ids.astype(id_type, copy=False)

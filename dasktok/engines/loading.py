@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from dasktok.engines.recipe import Recipe
 from dasktok.engines.reference import Backend
 from dasktok.engines.vocabulary_files import VOCABULARY_TYPES
 from dasktok.errors import TokenizerError, UsageError
+from dasktok.formats import FORMATS, Vocabulary
 from dasktok.job import Job
 
 
@@ -25,6 +27,11 @@ class LoadedTokenizer:
     engine: str
     reason: str  # why that engine
     warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        is_plain = not pretrained.PretrainedSpec.parse(self.spec)
+        return Vocabulary(self.recipe.vocab_size, tuple(Backend(self.spec).special_token_ids()) if is_plain else ())
 
 
 def load_tokenizer(job: Job, copy: str | None = None) -> LoadedTokenizer:
@@ -134,6 +141,8 @@ def _recipe(job: Job, name: str, vocabulary: dict[str, int], end_token: str | No
         add_special_tokens=bool(job.add_special_tokens),
         strip=bool(job.strip),
         special_tokens_as_text=job.special_tokens_as_text,
+        drops_empty=not FORMATS[job.format].keeps_empty,
+        separators_once=FORMATS[job.format].separators_once,
     )
 
 

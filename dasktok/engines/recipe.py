@@ -20,6 +20,8 @@ class Recipe:
     suffix_ids: tuple[int, ...] = ()  # and after it
     strip: bool = False
     special_tokens_as_text: bool = False
+    drops_empty: bool = False  # an empty text gives no sequence, and any other gets the BOS and the EOD
+    separators_once: bool = False  # no BOS or EOD is added to a text that has it already
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Self:
@@ -27,6 +29,11 @@ class Recipe:
 
     def describe(self) -> str:
         """One line for the user, such as `gpt2 (50,257 ids): text + EOD 50256, whitespace kept`."""
+        if not self.fingerprint:
+            return f"{self.tokenizer} (not recorded)"
+        return f"{self.tokenizer} ({self.vocab_size:,} ids): {self.rules()}"
+
+    def rules(self) -> str:
         parts = [
             *([] if self.bos_id is None else [f"BOS {self.bos_id}"]),
             *(f"special {token}" for token in self.prefix_ids),
@@ -39,4 +46,4 @@ class Recipe:
             notes.append("the tokenizer's own special tokens left out")
         if self.special_tokens_as_text:
             notes.append("special tokens in the text read as text")
-        return f"{self.tokenizer} ({self.vocab_size:,} ids): {', '.join(notes)}"
+        return ", ".join(notes)

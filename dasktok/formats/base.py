@@ -1,8 +1,8 @@
 """What a trainer's format must say about itself."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,42 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """The input files, and the rows and the lines before each."""
+
+    names: list[str] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+
+    def places(self, rows: NDArray[np.int64], lines: NDArray[np.int64]) -> tuple[list[str], list[int]]:
+        """Each row's file, and its line there, from 1."""
+        files = np.searchsorted(self.rows, rows, "right") - 1
+        return [self.names[file] for file in files.tolist()], (lines - np.array(self.lines)[files] + 1).tolist()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a tokenizer tells about a file of ids that has no index."""
+
+    size: int
+    special_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Portion:
+    """A dataset as a trainer is given it."""
+
+    name: str
+    tokens: Mapping[str, int]  # by stem
+    share: float | None = None  # None leaves it to the number of tokens
+    epochs: float | None = None
+
+    @property
+    def total(self) -> int:
+        return sum(self.tokens.values())
+
+
+@dataclass(frozen=True)
 class Documents:
     """All about a run of one file's documents except their ids. Rows and lines count through the whole input."""
 
@@ -35,6 +71,7 @@ class Documents:
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]
     row_ids: list[str] | None = None
+    inputs: Inputs = field(default_factory=Inputs)  # only for a format that `names_rows`
 
 
 class Index(Protocol):
@@ -46,6 +83,9 @@ class Index(Protocol):
     def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
         """The token at which each of these documents begins, then the one at which the last ends."""
 
+    def structure(self, start: int, stop: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The length of each sequence of these documents, and the number of sequences in each document."""
+
     def checks(self) -> Iterable[Callable[[], None]]:
         """Calls that together go over the whole index, each in bounded memory, and raise at what is wrong."""
 
@@ -55,20 +95,31 @@ class Format(Protocol):
     data_ending: str  # the file of bare ids, back to back
     index_endings: tuple[str, ...]
     keeps_empty: bool  # whether a document with no token has an entry in the index
-    defaults: Mapping[str, bool]  # of the tool that owns the format, for the Job's unset switches
+    keeps_sequences: bool  # whether a document can have several
+    names_rows: bool  # whether the index has each row's `id`, file and line
+    separators_once: bool  # whether a text that already ends with the EOD, or begins with the BOS, gets no other
+    states_width: bool  # whether the trainer learns the width from each file, and so can mix them
+
+    def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
+        """Those of the tool that owns the format, for the Job's unset options."""
 
     def dtype(self, vocab_size: int) -> np.dtype: ...
 
     def index_sections(self, documents: Documents, dtype: np.dtype) -> Sequence[bytes]:
         """These documents' share of each section of the index."""
 
-    def index_files(self, extent: Extent, dtype: np.dtype, sections: Sequence[Content]) -> Mapping[str, Content]:
+    def index_files(
+        self, extent: Extent, dtype: np.dtype, sections: Sequence[Content], tokenizer: str = ""
+    ) -> Mapping[str, Content]:
         """Each index file by its ending, given every section's shares in order."""
 
     def cautions(self, extent: Extent) -> Sequence[str]:
         """What the trainer will not cope with in a file of this size."""
 
-    def trainer_config(self, files: Sequence[tuple[float | None, str]], dtype: np.dtype) -> str:
-        """The lines that give a trainer these stems, each with its weight, or with None for its natural share."""
+    def trainer_config(self, portions: Sequence[Portion], dtype: np.dtype) -> str:
+        """The lines that give a trainer these datasets."""
 
-    def open_index(self, stem: str) -> Index: ...
+    def open_index(self, stem: str, vocabulary: Vocabulary | None = None) -> Index: ...
+
+    def tokenizer_name(self, stem: str) -> str | None:
+        """If the format's own files record one."""

@@ -65,6 +65,16 @@ class File:
     runs: tuple[tuple[int, str], ...] = ()  # (length, CRC-32) of its successive parts, which narrow down any damage
 
 
+@dataclass(frozen=True)
+class Merged:
+    """One of the datasets that `dasktok merge` joined."""
+
+    dataset: str
+    size: int
+    documents: int  # of each column
+    tokens: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
@@ -88,6 +98,10 @@ class Manifest:
     files: tuple[File, ...]  # in the order of publishing: data before indexes
     sentence_splitter: str | None = None
     dataset: dict[str, Any] | None = None
+    row_ids: bool = False  # whether the source rows have ids
+    merged: tuple[Merged, ...] = ()
+    one_recipe: bool = True  # whether `recipe` and `options` are true of every document
+    warnings: tuple[str, ...] = ()
     files_left_out: int = 0
     left_out: tuple[str, ...] = ()  # the first of them
     inputs: tuple[Input, ...]

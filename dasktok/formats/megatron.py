@@ -12,13 +12,13 @@ import functools
 import shlex
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Content, Documents, Extent
+from dasktok.formats.base import Content, Documents, Extent, Portion, Vocabulary
 from dasktok.stores import store_for
 from dasktok.tokens import running_total
 
@@ -33,8 +33,11 @@ class Megatron:
     name = "megatron"
     data_ending = ".bin"
     index_endings: tuple[str, ...] = (".idx",)
-    keeps_empty = True
-    defaults: Mapping[str, bool] = MappingProxyType({"append_eod": False, "add_special_tokens": True, "strip": False})
+    keeps_empty = keeps_sequences = states_width = True
+    names_rows = separators_once = False
+
+    def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
+        return {"append_eod": False, "add_special_tokens": True, "strip": False}
 
     def dtype(self, vocab_size: int) -> np.dtype:
         return np.dtype("<u2" if vocab_size < 65_500 else "<i4")
@@ -44,7 +47,9 @@ class Megatron:
         ends = running_total(documents.sequences, documents.start.sequences)[1:]
         return documents.lengths.astype("<i4").tobytes(), starts.astype("<i8").tobytes(), ends.astype("<i8").tobytes()
 
-    def index_files(self, extent: Extent, dtype: np.dtype, sections: Sequence[Content]) -> Mapping[str, Content]:
+    def index_files(
+        self, extent: Extent, dtype: np.dtype, sections: Sequence[Content], tokenizer: str = ""
+    ) -> Mapping[str, Content]:
         lengths, starts, ends = sections
         header = HEADER.pack(MAGIC, VERSION, CODES[dtype], extent.sequences, extent.documents + 1)
         return {".idx": [header, *lengths, *starts, bytes(8), *ends]}
@@ -56,12 +61,19 @@ class Megatron:
             f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: add --tokens-per-file.",
         )
 
-    def trainer_config(self, files: Sequence[tuple[float | None, str]], dtype: np.dtype) -> str:
-        items = [("" if weight is None else f"{weight:.6g} ") + shlex.quote(stem) for weight, stem in files]
+    def trainer_config(self, portions: Sequence[Portion], dtype: np.dtype) -> str:
+        whole, items = sum(portion.total for portion in portions), []
+        for portion in portions:
+            share = portion.share or (portion.total / whole if portions[1:] else None)
+            for stem, tokens in portion.tokens.items():
+                items.append((f"{share * tokens / portion.total:.6g} " if share else "") + shlex.quote(stem))
         return "--data-path " + " \\\n  ".join(items)
 
-    def open_index(self, stem: str) -> "MegatronIndex":
+    def open_index(self, stem: str, vocabulary: Vocabulary | None = None) -> "MegatronIndex":
         return MegatronIndex(stem + ".idx")
+
+    def tokenizer_name(self, stem: str) -> str | None:
+        return None
 
 
 class MegatronIndex:
@@ -78,7 +90,7 @@ class MegatronIndex:
         if entry.size not in (expected, expected + sequences):  # multimodal files end with a mode for each sequence
             raise DatasetError(f"{url} has {entry.size:,} bytes, and its header calls for {expected:,}.")
         self.dtype = np.dtype(ID_TYPES[code])
-        self._sequences = sequences
+        self._sequences, self._is_multimodal = sequences, entry.size != expected
         last = max(sequences - 1, 0)
         tokens = self.starts(last, sequences) // self.dtype.itemsize + self.lengths(last, sequences)
         self.extent = Extent(bounds - 1, sequences, int(tokens.sum()))
@@ -104,6 +116,12 @@ class MegatronIndex:
             raise DatasetError(f"{self.url} is damaged near document {start:,}.")
         starts = self.starts(first, min(last + 1, self._sequences)) // self.dtype.itemsize
         return np.append(starts, self.extent.tokens)[sequences - first]
+
+    def structure(self, start: int, stop: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        if self._is_multimodal:
+            raise DatasetError(f"{self.url} is multimodal, and the modes of its sequences would be lost.")
+        bounds = self.sequence_bounds(start, stop)
+        return self.lengths(int(bounds[0]), int(bounds[-1])), np.diff(bounds)
 
     def checks(self) -> Iterator[Callable[[], None]]:
         for check, count in (self._check_sequences, self._sequences), (self._check_documents, self.extent.documents):

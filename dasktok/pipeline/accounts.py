@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import dasktok
 from dasktok.errors import InputError
@@ -11,9 +12,10 @@ from dasktok.formats import Content, Extent
 from dasktok.formats.manifest import Column, File, Input, Manifest, Output
 from dasktok.job import Job
 from dasktok.options import Decides
+from dasktok.pipeline.context import Supplied, Supply
 from dasktok.pipeline.layout import TokenFile
 from dasktok.pipeline.plan import Plan
-from dasktok.pipeline.prepare import Prepared
+from dasktok.pipeline.prepare import NO_SEPARATOR, Prepared
 from dasktok.pipeline.shards import Counts, Record
 from dasktok.sources import Source, missing_column
 from dasktok.stores import Piece, combined_crc, crc32, redacted
@@ -49,61 +51,70 @@ def check_counts(prepared: Prepared, records: Iterable[Record]) -> None:
 
 
 def make_manifest(
-    prepared: Prepared,
-    plan: Plan,
-    records: Sequence[Record],
-    files: Sequence[TokenFile],
-    contents: Mapping[str, Content],
+    supply: Supply, supplied: Supplied, files: Sequence[TokenFile], contents: Mapping[str, Content]
 ) -> Manifest:
+    names = supply.job.columns
+    return Manifest(
+        dasktok_version=dasktok.__version__,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        fingerprint=supply.fingerprint,
+        format=supply.job.format,
+        dtype=supply.dtype.name,
+        documents=sum(file.extent.documents for file in files),
+        tokens=sum(file.extent.tokens for file in files),
+        recipe=dataclasses.asdict(supply.recipe),
+        outputs=tuple(
+            Output(file.stem, names[file.column], **dataclasses.asdict(file.extent), split=file.split) for file in files
+        ),
+        files=tuple(_files(contents)),
+        inputs=tuple(supplied.inputs),
+        **supplied.history(files),
+    )
+
+
+def history(prepared: Prepared, records: Sequence[Record], files: Sequence[TokenFile]) -> dict[str, Any]:
     job, source = prepared.job, prepared.source
-    totals, marks = counts_by_file(job, source, records), _marks(plan, records)
+    totals = counts_by_file(job, source, records)
     whole, columns = sum(totals, Counts(-1)), []
     for number, name in enumerate(job.columns):
         extent, empty = sum((file.extent for file in files if file.column == number), Extent()), whole.empty[number]
         rows = whole.documents - empty, empty, whole.filtered, whole.skipped
         odd = (whole.unknown[number], whole.special[number]) if whole.unknown else (None, None)
         columns.append(Column(name, *rows, whole.text_bytes[number], *dataclasses.astuple(extent), *odd))
-    return Manifest(
-        dasktok_version=dasktok.__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        fingerprint=prepared.fingerprint,
-        format=job.format,
-        dtype=prepared.dtype.name,
-        bytes_read=sum(whole.text_bytes) if source.held else whole.stored_bytes,
-        rows_read=whole.rows,
-        rows_skipped=whole.skipped,
-        rows_filtered=whole.filtered,
-        rows_repaired=whole.repaired,
-        documents=sum(column.documents for column in columns),
-        tokens=sum(column.tokens for column in columns),
-        engine=", ".join(sorted({record.engine for record in records})),
-        options=job.deciding(Decides.TOKENS, Decides.LAYOUT) | {"input": [redacted(each) for each in job.input]},
-        recipe=dataclasses.asdict(prepared.tokenizer.recipe),
-        columns=tuple(columns),
-        outputs=tuple(
-            Output(file.stem, job.columns[file.column], **dataclasses.asdict(file.extent), split=file.split)
-            for file in files
-        ),
-        files=tuple(_files(contents)),
-        sentence_splitter=str(prepared.splitter) if prepared.splitter else None,
-        dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
-        left_out=tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),
-        files_left_out=len(source.left_out),
-        inputs=tuple(
-            Input(
-                file.name,
-                file.size,
-                file.version,
-                counts.rows,
-                counts.lines,
-                counts.tokens,
-                tuple(marks[counts.file]),
-                file.rows,
-                file.options,
-            )
-            for file, counts in zip(source.files, totals, strict=True)
-        ),
-    )
+    return {
+        "bytes_read": sum(whole.text_bytes) if source.held else whole.stored_bytes,
+        "rows_read": whole.rows,
+        "rows_skipped": whole.skipped,
+        "rows_filtered": whole.filtered,
+        "rows_repaired": whole.repaired,
+        "engine": ", ".join(sorted({record.engine for record in records})),
+        "options": job.deciding(Decides.TOKENS, Decides.LAYOUT) | {"input": [redacted(each) for each in job.input]},
+        "columns": tuple(columns),
+        "sentence_splitter": str(prepared.splitter) if prepared.splitter else None,
+        "dataset": dataclasses.asdict(source.dataset) if source.dataset else None,
+        "left_out": tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),
+        "files_left_out": len(source.left_out),
+        "row_ids": bool(prepared.reading.id_column),
+        "warnings": () if job.append_eod else (NO_SEPARATOR,),
+    }
+
+
+def inputs_of(prepared: Prepared, plan: Plan, records: Sequence[Record]) -> list[Input]:
+    totals, marks = counts_by_file(prepared.job, prepared.source, records), _marks(plan, records)
+    return [
+        Input(
+            file.name,
+            file.size,
+            file.version,
+            counts.rows,
+            counts.lines,
+            counts.tokens,
+            tuple(marks[counts.file]),
+            file.rows,
+            file.options,
+        )
+        for file, counts in zip(prepared.source.files, totals, strict=True)
+    ]
 
 
 def _marks(plan: Plan, records: Sequence[Record]) -> dict[int, list[tuple[int, int]]]:

@@ -1,33 +1,76 @@
 """What the stages of one run share, on the driver."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from dasktok.clusters import Cluster
-from dasktok.formats import FORMATS, Format
+from dasktok.engines import Recipe
+from dasktok.formats import FORMATS, Content, Format
+from dasktok.formats.manifest import Input
 from dasktok.job import Job
+from dasktok.pipeline.layout import TokenFile
 from dasktok.pipeline.lease import Lease
-from dasktok.pipeline.prepare import Prepared
+from dasktok.pipeline.plan import Plan
+from dasktok.pipeline.shards import Located, Record
 from dasktok.pipeline.workspace import Workspace
 from dasktok.progress.tracker import Tracker
 from dasktok.sources import Source
 
 
 @dataclass(frozen=True)
+class Supplied:
+    """What a first stage leaves for the rest of the flow."""
+
+    records: Sequence[Record]
+    shards: Sequence[Located]
+    inputs: Sequence[Input]
+    skipped: Content  # the list of skipped rows
+    history: Callable[[Sequence[TokenFile]], dict[str, Any]]  # the manifest's fields that its files do not tell
+    shards_written: int
+
+
+class Supply(Protocol):
+    """The first stage, which makes shards: from text by tokenizing, or from finished datasets."""
+
+    job: Job
+    source: Source
+    dtype: np.dtype
+    recipe: Recipe
+    spec: bytes  # empty if the tokenizer is not known
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def shards_fingerprint(self) -> str: ...
+
+    def check_size(self) -> None:
+        """Refuse now a token file that the store would refuse after all the work."""
+
+    def plan(self, workers: int) -> Plan: ...
+
+    def shards(self, run: "Context", plan: Plan) -> Supplied: ...
+
+    def check_unchanged(self) -> None: ...
+
+
+@dataclass(frozen=True)
 class Context:
-    prepared: Prepared
+    supply: Supply
     lease: Lease
     cluster: Cluster
     tracker: Tracker
 
     @property
     def job(self) -> Job:
-        return self.prepared.job
+        return self.supply.job
 
     @property
     def source(self) -> Source:
-        return self.prepared.source
+        return self.supply.source
 
     @property
     def workspace(self) -> Workspace:
@@ -39,4 +82,4 @@ class Context:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.prepared.dtype
+        return self.supply.dtype

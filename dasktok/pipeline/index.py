@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
-from dasktok.formats import FORMATS, Content, Documents, Extent, Format, origins
+from dasktok.formats import FORMATS, Content, Documents, Extent, Format, Inputs, origins
+from dasktok.formats.manifest import Input
 from dasktok.pipeline.layout import Segment, TokenFile
+from dasktok.pipeline.shards import read_piece
 from dasktok.stores import Piece, crc32, store_for
 from dasktok.tokens import running_total
 
@@ -44,7 +47,13 @@ def index_ranges(file: TokenFile) -> Iterator[IndexRange]:
         start = stop
 
 
-def write_index_share(format_name: str, dtype: str, wanted: IndexRange, url: str) -> IndexShare:
+def store_inputs(inputs: Sequence[Input], url: str) -> Piece:
+    """There may be very many, so they wait in the store and not in each task."""
+    rows, lines = (running_total([getattr(each, what) for each in inputs]).tolist() for what in ("rows", "lines"))
+    return store_for(url).write(url, [msgspec.json.encode(Inputs([each.source for each in inputs], rows, lines))])
+
+
+def write_index_share(format_name: str, dtype: str, wanted: IndexRange, inputs: Piece | None, url: str) -> IndexShare:
     with ThreadPoolExecutor(8) as pool:
         runs = list(pool.map(lambda segment: _documents(segment, wanted), wanted.segments))
     documents = Documents(
@@ -54,6 +63,7 @@ def write_index_share(format_name: str, dtype: str, wanted: IndexRange, url: str
         np.concatenate([run.rows for run in runs]),
         np.concatenate([run.lines for run in runs]),
         [row_id for run in runs for row_id in run.row_ids or ()] or None,
+        msgspec.json.decode(read_piece(inputs), type=Inputs) if inputs else Inputs(),
     )
     blocks = origins.pack_blocks(documents)
     chunks = [*FORMATS[format_name].index_sections(documents, np.dtype(dtype)), b"".join(blocks)]
@@ -81,12 +91,14 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
     )
 
 
-def index_contents(file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare]) -> Mapping[str, Content]:
+def index_contents(
+    file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare], tokenizer: str
+) -> Mapping[str, Content]:
     """The source rows and the index files of a stem, by name."""
     sections = list(zip(*(share.sections for share in shares), strict=True))
     block_sizes = [size for share in shares for size in share.block_sizes]
     by_ending = {
         origins.ENDING: origins.origins_file(block_sizes, [share.origins for share in shares]),
-        **format.index_files(file.extent, np.dtype(dtype), sections),
+        **format.index_files(file.extent, np.dtype(dtype), sections, tokenizer),
     }
     return {file.stem + ending: content for ending, content in by_ending.items()}

@@ -6,23 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dasktok.clusters import Cluster
 from dasktok.formats import Content
-from dasktok.formats.manifest import beside
+from dasktok.formats.manifest import Input, beside
 from dasktok.pipeline import skipped
 from dasktok.pipeline.context import Context
 from dasktok.pipeline.graph import run_groups
-from dasktok.pipeline.index import index_contents, index_ranges, write_index_share
+from dasktok.pipeline.index import index_contents, index_ranges, store_inputs, write_index_share
 from dasktok.pipeline.layout import Segment, TokenFile
 from dasktok.pipeline.shards import Damaged, Record, cut_piece
 from dasktok.pipeline.workspace import new_id
 from dasktok.stores import Join, Part, Piece, Receipt, intact, store_for
 
 
-def file_contents(run: Context, files: Sequence[TokenFile]) -> dict[str, Content]:
+def file_contents(run: Context, files: Sequence[TokenFile], inputs: Sequence[Input]) -> dict[str, Content]:
     """The content of every token file and of its indexes, by name."""
     cluster, tracker, workspace, format, dtype = run.cluster, run.tracker, run.workspace, run.format, run.dtype.name
     folder, numbers = workspace.merging(new_id()), itertools.count()
+    names = store_inputs(inputs, f"{folder}/{next(numbers)}.index") if format.names_rows else None
     calls = [
-        [(format.name, dtype, wanted, f"{folder}/{next(numbers)}.index") for wanted in index_ranges(file)]
+        [(format.name, dtype, wanted, names, f"{folder}/{next(numbers)}.index") for wanted in index_ranges(file)]
         for file in files
     ]
     tracker.begin("index", sum(map(len, calls)))
@@ -31,7 +32,7 @@ def file_contents(run: Context, files: Sequence[TokenFile]) -> dict[str, Content
     contents: dict[str, Content] = {}
     for file, own in zip(files, shares, strict=True):
         contents[file.stem + format.data_ending] = [ids[segment] for segment in file.segments]
-        contents |= index_contents(file, format, dtype, own)
+        contents |= index_contents(file, format, dtype, own, run.supply.recipe.tokenizer)
     return contents
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from dasktok.engines import LoadedTokenizer, Splitter, load_tokenizer
+from dasktok.errors import UsageError
 from dasktok.formats import FORMATS
 from dasktok.job import Job
 from dasktok.options import Decides
@@ -68,7 +69,10 @@ class Prepared:
 
 def completed(job: Job) -> Job:
     """The job with its format's defaults filled in, and a prefix that means the same on every worker."""
-    unset: dict[str, Any] = {k: value for k, value in FORMATS[job.format].defaults.items() if getattr(job, k) is None}
+    format = FORMATS[job.format]
+    if job.split_sentences and not format.keeps_sequences:
+        raise UsageError(f"--format {format.name} cannot mark sentences. Drop --split-sentences, or use megatron.")
+    unset = {name: value for name, value in format.defaults(job.append_eod).items() if getattr(job, name) is None}
     return dataclasses.replace(job, output_prefix=absolute(job.output_prefix), **unset)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from dasktok.formats import FORMATS, Extent
 from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
 from dasktok.markup import Shown
-from dasktok.pipeline.prepare import NO_SEPARATOR
 from dasktok.progress.tracker import Tracker
 from dasktok.units import counted, readable_count, readable_size, readable_time
 
@@ -41,9 +40,8 @@ class Report(Shown):
             lines = [f"Nothing to do: {self.output_prefix} already holds this job's output."]
         else:
             rate = "" if self.shards_reused else f", {readable_size(self.input_bytes / self.seconds)}/s"
-            lines = [
-                f"Tokenized {readable_size(self.input_bytes)} in {readable_time(self.seconds)}{rate} ({self.engine})"
-            ]
+            done = f"{readable_size(self.input_bytes)} in {readable_time(self.seconds)}{rate}"
+            lines = [f"Merged {done}" if self.engine == "merge" else f"Tokenized {done} ({self.engine})"]
         for column in self.columns:
             empty = f" ({counted(column['rows_empty'], 'row')} empty)" if column["rows_empty"] else ""
             tokens = f"{readable_count(column['tokens'])} tokens"
@@ -93,5 +91,5 @@ def make_report(prefix: str, manifest: Manifest, shard_counts: tuple[int, int] |
         seconds=round(tracker.seconds, 3),
         stage_seconds=tracker.stage_seconds(),
         files=[*(beside(prefix, file.name) for file in manifest.files), prefix + ENDING],
-        warnings=warnings + ([NO_SEPARATOR] if manifest.recipe["eod_id"] is None else []),
+        warnings=[*warnings, *manifest.warnings],
     )

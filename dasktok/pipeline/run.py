@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dasktok.clusters import open_cluster
@@ -11,16 +11,16 @@ from dasktok.clusters.proof import Proof, proven
 from dasktok.errors import StoreError
 from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
 from dasktok.job import Job
-from dasktok.pipeline.context import Context
-from dasktok.pipeline.estimate import check_file_size
+from dasktok.pipeline.context import Context, Supply
 from dasktok.pipeline.layout import first_names
 from dasktok.pipeline.lease import Holder, holding
-from dasktok.pipeline.plan import Plan, adopt_or_save, make_plan
+from dasktok.pipeline.plan import Plan, adopt_or_save
 from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
 from dasktok.pipeline.publish import is_finished, publish, replaceable, standing_manifest
 from dasktok.pipeline.report import Report, make_report
 from dasktok.pipeline.stages import run_stages
 from dasktok.pipeline.strays import noting_jobs
+from dasktok.pipeline.tokenizing import Tokenizing
 from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
 from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.dashboard import on_dashboard
@@ -28,7 +28,6 @@ from dasktok.progress.events import listening
 from dasktok.progress.logs import LogFiles, keeping_logs, relaying
 from dasktok.progress.scope import raise_if_cancelled
 from dasktok.progress.tracker import Tracker
-from dasktok.sources import check_unchanged
 from dasktok.stores import access_for
 from dasktok.units import counted
 
@@ -37,46 +36,50 @@ log = logging.getLogger(__name__)
 
 def run_job(job: Job, tracker: Tracker, client: Any = None, python_input: Any = None) -> Report:
     with keeping_logs(job.log_dir) as files:
-        return _run(completed(job), tracker, client, python_input, files)
+        job = completed(job)
+        source, reading = find_input(job, python_input)
+        return run_flow(
+            job, lambda: Tokenizing(Prepared(job, source, reading, find_tokenizer(job))), tracker, client, files
+        )
 
 
-def _run(job: Job, tracker: Tracker, client: Any, python_input: Any, files: LogFiles | None) -> Report:
+def run_flow(job: Job, prepare: Callable[[], Supply], tracker: Tracker, client: Any, files: LogFiles | None) -> Report:
+    """`prepare` is called while the workers start."""
     workspace = Workspace(job.output_prefix)
-    source, reading = find_input(job, python_input)
     with open_cluster(job, client) as cluster:
         manifest = standing_manifest(workspace, job.overwrite)
         if not manifest:
             cluster.warm_up()
-        prepared = Prepared(job, source, reading, find_tokenizer(job))
-        finished = manifest and is_finished(workspace, manifest, prepared.fingerprint)
+        supply = prepare()
+        finished = manifest and is_finished(workspace, manifest, supply.fingerprint)
         if manifest and finished and not workspace.store.list(workspace.folder):
             log.info("Output     %s is finished already", workspace.prefix)
             tracker.settle(manifest.documents, manifest.tokens)
             return make_report(workspace.prefix, manifest, None, tracker)
-        check_file_size(prepared)
-        holder = Holder.here(tracker.run_id, prepared.fingerprint, prepared.shards_fingerprint)
+        supply.check_size()
+        holder = Holder.here(tracker.run_id, supply.fingerprint, supply.shards_fingerprint)
         with holding(workspace, holder, tracker.snapshot) as lease:
-            manifest, shard_counts = _run_holding(Context(prepared, lease, cluster, tracker), files)
+            manifest, shard_counts = _run_holding(Context(supply, lease, cluster, tracker), files)
     return make_report(workspace.prefix, manifest, shard_counts, tracker)
 
 
 def _run_holding(run: Context, files: LogFiles | None) -> tuple[Manifest, tuple[int, int] | None]:
-    job, workspace, cluster, fingerprint = run.job, run.workspace, run.cluster, run.prepared.fingerprint
+    job, workspace, cluster, fingerprint = run.job, run.workspace, run.cluster, run.supply.fingerprint
     manifest = standing_manifest(workspace, job.overwrite)
     if manifest and is_finished(workspace, manifest, fingerprint):
         # Its run may have been cut off while cleaning up. Another job's unfinished work is left alone.
-        if workspace.store.stat(workspace.plan(run.prepared.shards_fingerprint)) or not workspace.plans():
+        if workspace.store.stat(workspace.plan(run.supply.shards_fingerprint)) or not workspace.plans():
             workspace.clear()
         run.tracker.settle(manifest.documents, manifest.tokens)
         return manifest, None
     replaceable(workspace, fingerprint, [*first_names(job), workspace.base + TOKENIZER_ENDING], job.overwrite)
     workspace.remove_merges()
-    plan = adopt_or_save(make_plan(run.prepared, cluster.size), workspace)
+    plan = adopt_or_save(run.supply.plan(cluster.size), workspace)
     try:
         with noting_jobs(workspace, cluster.job_name), _asking_for_workers(run, plan):
             with _in_touch_with_workers(run, files):
                 ready = run_stages(run, plan)
-            check_unchanged(job, run.source)
+            run.supply.check_unchanged()
             raise_if_cancelled()
             run.tracker.begin("publish", 0)
             old = replaceable(workspace, fingerprint, [file.name for file in ready.manifest.files], job.overwrite)

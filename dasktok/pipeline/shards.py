@@ -4,7 +4,8 @@ A shard is one file of bare ids for each column, which a merge can take as it is
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,11 @@ import numpy as np
 
 from dasktok.formats import Extent
 from dasktok.pipeline.rows import Rows, pack_table, unpack_table
+from dasktok.pipeline.workspace import Workspace, sealed
 from dasktok.stores import Missing, Piece, crc32, store_for
 from dasktok.tokens import Tokens
+
+log = logging.getLogger(__name__)
 
 
 class Damaged(Missing):
@@ -108,6 +112,8 @@ class Record:
     shards: tuple[Shard, ...] = ()
     skipped: tuple[Blob, ...] = ()
     spools: tuple[Spool, ...] = ()  # if it was unpacked, and then all else is in the records of these
+    # In a merge, for each column: the CRC-32 and size of the ids read, and the documents whose sequences were joined.
+    read: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def total(self) -> Counts:
@@ -198,3 +204,16 @@ def is_sound(folder: str, record: Record) -> bool:
     """Whether every file of the record's shards still holds what was written."""
     blobs = [*record.skipped, *(blob for shard in record.shards for blob in (shard.table, *shard.ids))]
     return all(store_for(folder).holds(blob.piece(folder)) for blob in blobs)
+
+
+def recorded(workspace: Workspace, plan_id: str, name: str, make: Callable[[], Record]) -> Record:
+    """A task's record: the one in the store if it is sound, or else a new one."""
+    url = workspace.record(plan_id, name)
+    if workspace.store.stat(url):
+        record = workspace.load(url, Record)
+        if record and record.name == name and is_sound(workspace.shards(plan_id), record):
+            return record
+        log.warning("The shard of partition %d was damaged, and is being made again.", int(name.partition("-")[0]))
+        workspace.store.delete([url])
+    record = make()
+    return record if workspace.store.create(url, sealed(record)) else workspace.load(url, Record) or record

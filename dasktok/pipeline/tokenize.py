@@ -22,9 +22,8 @@ from dasktok.pipeline.order import held_out
 from dasktok.pipeline.read_ahead import read_ahead
 from dasktok.pipeline.rows import Rows
 from dasktok.pipeline.selection import Placed
-from dasktok.pipeline.shards import Counts, Damaged, Record, Shard, is_sound, put_blob, write_shards
+from dasktok.pipeline.shards import Counts, Damaged, Record, Shard, put_blob, recorded, write_shards
 from dasktok.pipeline.work import Share, Work
-from dasktok.pipeline.workspace import sealed
 from dasktok.progress.activity import Effort
 from dasktok.progress.events import Reporter, announce
 from dasktok.progress.scope import Scope, within
@@ -71,7 +70,8 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
             places = batch.rows + placed.rows_before, batch.lines + placed.lines_before, placed.numbers
             counts = _counts(encoder, span, placed, columns, text_bytes)
             effort = Effort(batch.stored_bytes, reading=arrived - asked, encoding=time.perf_counter() - arrived)
-            yield Encoded(Rows(columns, *places, sides, batch.ids), counts, batch.skipped, effort)
+            ids = (batch.ids or [""] * len(batch.rows)) if work.reading.id_column else None
+            yield Encoded(Rows(columns, *places, sides, ids), counts, batch.skipped, effort)
             asked = time.perf_counter()
 
 
@@ -129,7 +129,7 @@ def _counts(
         batch.filtered,
         placed.numbered,
         present=tuple(map(int, batch.has_column)),
-        empty=tuple(sum(map(operator.not_, cells)) for cells in batch.cells),
+        empty=tuple(map(encoder.count_empty, batch.cells, columns)),
         text_bytes=text_bytes,
         tokens=tuple(len(tokens.ids) for tokens in columns),
         unknown=unknown,
@@ -140,17 +140,13 @@ def _counts(
 def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
     """The share's record: the one in the store if it is sound, or else a new one."""
     with within(Scope(work.run_id)):
-        return _stored(work, share, batches)
+        record = recorded(work.workspace, work.plan_id, share.name, lambda: _made(work, share, batches))
+        if share.spool:
+            work.workspace.store.delete([share.spool.blob.piece(work.folder).url])
+        return record
 
 
-def _stored(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
-    workspace, url = work.workspace, work.record_url(share.name)
-    if workspace.store.stat(url):
-        record = workspace.load(url, Record)
-        if record and record.name == share.name and is_sound(work.folder, record):
-            return record
-        log.warning("The shard of partition %d was damaged, and is being made again.", share.partition.index)
-        workspace.store.delete([url])
+def _made(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
     log.debug("Began %s.", share)
     try:
         record = _unpack(work, share) if needs_unpacking(work, share) else _write_shards(work, share, batches)
@@ -158,10 +154,6 @@ def _stored(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
         error.add_note(f"It happened on {socket.gethostname()}, in {share}.")  # shown only with a traceback
         raise
     log.debug("Finished partition %d: %d rows.", share.partition.index, record.total.rows)
-    if not workspace.store.create(url, sealed(record)):
-        return workspace.load(url, Record) or record
-    if share.spool:
-        workspace.store.delete([share.spool.blob.piece(work.folder).url])
     return record
 
 

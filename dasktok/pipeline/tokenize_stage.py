@@ -159,7 +159,8 @@ class TokenizeStage:
         record = self._records[share.name]
         return record.with_spools([self._records[spool.name] for spool in record.spools]) if record.spools else record
 
-    def shard_counts(self) -> tuple[int, int]:
-        """Shards written by this run, and shards reused."""
-        ours = sum(len(record.shards) for record in self._records.values() if record.run_id == self.work.run_id)
-        return ours, sum(len(record.shards) for record in self._records.values()) - ours
+    def shards_written(self) -> int:
+        """By this run, of those that the output is made from."""
+        own = (self._records[share.name] for share in self.shares)
+        used = (each for record in own for each in (record, *(self._records[spool.name] for spool in record.spools)))
+        return sum(len(record.shards) for record in used if record.run_id == self.work.run_id)

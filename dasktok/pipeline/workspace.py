@@ -20,7 +20,7 @@ RECORDS = re.compile(rf"{_ID}/records/\d+(-first\d+)?(-[0-9a-f]{{16}})?\.json{_D
 _SHARD = r"\d+-[0-9a-f]{8}-\d+\.(table|skipped|\d+\.ids)"
 SHARDS = re.compile(rf"{_ID}/(tokenizer\.json|{_SHARD}|\d+(-first\d+)?-[0-9a-f]{{16}}\.spool){_DRAFT}")
 REORDERS = re.compile(rf"{_ID}/reorder/[0-9a-f]{{16}}/\d+-\d+\.(pile|json){_DRAFT}")
-PLANS = re.compile(rf"plans/(publishing|[0-9a-f]{{32}})\.json{_DRAFT}")
+PLANS = re.compile(rf"plans/(publishing|survey|[0-9a-f]{{32}})\.json{_DRAFT}")
 LEASES = re.compile(rf"leases/lease-\d+\.json{_DRAFT}")
 
 
@@ -55,6 +55,10 @@ class Workspace:
     def journal(self) -> str:
         return f"{self.folder}/plans/publishing.json"
 
+    @property
+    def survey(self) -> str:
+        return f"{self.folder}/plans/survey.json"
+
     def lease(self, generation: int) -> str:
         return f"{self.folder}/leases/lease-{generation}.json"
 
@@ -87,7 +91,8 @@ class Workspace:
         return [[url for url in urls if shape.fullmatch(url, len(self.folder) + 1)] for shape in shapes]
 
     def plans(self) -> Sequence[str]:
-        return [url for url in self.find(PLANS, below="plans")[0] if url.endswith(".json") and url != self.journal]
+        found = self.find(PLANS, below="plans")[0]
+        return [url for url in found if url.endswith(".json") and url not in (self.journal, self.survey)]
 
     def remove_merges(self) -> None:
         """Half-joined files are of no use to a rerun, and an open upload costs money."""

@@ -198,7 +198,9 @@ class Tracker:
             done, rate = now.done, now.rate
             if now.stage in LATER_STAGES:
                 done = self._input_total
-                rate = (done - self._input_reused) / (self._stage_seconds["tokenize"] or 1)
+                rate = (done - self._input_reused) / (
+                    self._stage_seconds["tokenize"] or self._stage_seconds["read"] or 1
+                )
             elif done > self._input_reused:
                 self._timeline.note(now.seconds, done - self._input_reused)
             return Picture(

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.engines import Decoder, load_named
-from dasktok.errors import UsageError
 from dasktok.formats import origins
 from dasktok.reading.locate import Location
 from dasktok.reading.token_file import TokenFile
@@ -154,7 +153,9 @@ class Dataset:
         if number not in self._files:
             if len(self._files) >= 64:  # each holds open mappings
                 self._files.clear()
-            self._files[number] = TokenFile(self._location.stems[number], self._location.format)
+            self._files[number] = TokenFile(
+                self._location.stems[number], self._location.format, self._location.vocabulary
+            )
         return self._files[number]
 
     @cached_property
@@ -163,6 +164,4 @@ class Dataset:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        if not self._tokenizer and not self._location.manifest:
-            raise UsageError(f"{self._location.prefix} was not made by dasktok. Name its tokenizer with --tokenizer.")
         return Decoder(load_named(self._tokenizer).spec if self._tokenizer else self._location.tokenizer_spec())

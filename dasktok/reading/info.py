@@ -42,6 +42,7 @@ class Info:
     recipe: str | None = None
     options: dict[str, Any] | None = None
     made: str | None = None
+    warnings: list[str] | None = None
 
     @property
     def _title(self) -> str:
@@ -66,6 +67,8 @@ class Info:
             yield "Tokenizer", self.recipe or ""
             yield "Options", " ".join(_flag(name, value) for name, value in (self.options or {}).items())
             yield "Made", self.made or ""
+        for warning in self.warnings or ():
+            yield "Warning", warning
         yield "Trainer", self.trainer_config
 
     def _input_bars(self, tokens: dict[str, int]) -> Bars:
@@ -119,7 +122,7 @@ def describe(location: Location, part: Location) -> Info:
         documents=len(data),
         tokens=data.tokens,
         lengths=lengths_of(data),
-        trainer_config=part.format.trainer_config([(None, stem) for stem in part.stems], data.dtype),
+        trainer_config=part.format.trainer_config([part.portion(data.tokens)], data.dtype),
     )
     return _with_history(info, location, part, part.manifest) if part.manifest else info
 
@@ -127,11 +130,13 @@ def describe(location: Location, part: Location) -> Info:
 def _with_history(info: Info, location: Location, part: Location, manifest: Manifest) -> Info:
     (name,) = part.parts()
     number, column = next((n, each) for n, each in enumerate(manifest.columns) if each.name == name[0])
-    defaults = {field.name: field.default for field in dataclasses.fields(Job)} | dict(part.format.defaults)
+    defaults = {field.name: field.default for field in dataclasses.fields(Job)}
+    defaults |= part.format.defaults(manifest.options.get("append_eod"))
     by_input: dict[str, int] = {}
     for each in manifest.inputs:
         by_input[each.source] = by_input.get(each.source, 0) + each.tokens[number]
     fates = {fate: getattr(column, f"rows_{fate}") for fate in ("with_text", "empty", "filtered", "skipped")}
+    recipe = Recipe.from_stored(manifest.recipe)
     origin = manifest.dataset and manifest.dataset.get("commit")
     return dataclasses.replace(
         info,
@@ -142,7 +147,8 @@ def _with_history(info: Info, location: Location, part: Location, manifest: Mani
         unknown_tokens=column.unknown_tokens,
         special_tokens_in_text=column.special_tokens_in_text,
         tokens_by_input=by_input,
-        recipe=Recipe.from_stored(manifest.recipe).describe(),
+        recipe=recipe.describe() if manifest.one_recipe else f"{recipe.tokenizer}, by no single recorded recipe",
+        warnings=list(manifest.warnings),
         options={
             k: v for k, v in manifest.options.items() if (tuple(v) if isinstance(v, list) else v) != defaults.get(k)
         },

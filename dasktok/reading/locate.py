@@ -2,11 +2,12 @@
 
 import gzip
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from dasktok.errors import DatasetError
-from dasktok.formats import FORMATS, Format, origins
+from dasktok.engines import LoadedTokenizer, Recipe
+from dasktok.errors import DatasetError, UsageError
+from dasktok.formats import FORMATS, Format, Portion, Vocabulary, origins
 from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, File, Manifest, Output, beside, read_manifest
 from dasktok.options import suggestion
 from dasktok.stores import absolute, store_for
@@ -18,6 +19,20 @@ class Location:
     format: Format
     stems: tuple[str, ...]  # the addresses of its token files, without their endings
     manifest: Manifest | None  # files from other tools have none
+    vocabulary: Vocabulary | None = None  # for those, if the user named a tokenizer
+
+    def knowing(self, tokenizer: LoadedTokenizer | None) -> "Location":
+        return replace(self, vocabulary=tokenizer.vocabulary) if tokenizer and not self.manifest else self
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """None if nothing records the tokenizer."""
+        is_known = self.manifest and self.manifest.recipe.get("fingerprint")
+        return Recipe.from_stored(self.manifest.recipe) if self.manifest and is_known else None
+
+    def portion(self, tokens: int) -> Portion:
+        """`tokens` is the total, which for another tool's file only its index tells."""
+        return Portion(self.prefix, {stem: own.tokens if (own := self.output(stem)) else tokens for stem in self.stems})
 
     def needs_manifest(self, what: str) -> Manifest:
         if not self.manifest:
@@ -39,7 +54,8 @@ class Location:
         return [file for file in (self.manifest.files if self.manifest else ()) if file.name not in theirs]
 
     def tokenizer_spec(self) -> bytes:
-        self.needs_manifest("tokenizer")
+        if not self.recipe:
+            raise UsageError(f"{self.prefix} was not tokenized by dasktok. Name its tokenizer with --tokenizer.")
         url = self.prefix + TOKENIZER_ENDING
         try:
             return gzip.decompress(store_for(url).read(url))
@@ -59,7 +75,7 @@ class Location:
                 raise DatasetError(f"{self.prefix} has no {what} {name!r}; it has {known}.{suggestion(name, known)}")
             parts = [part for part in parts if name in (None, part[place])]
         stems = (stem for stem in self.stems if not (each := self.output(stem)) or (each.column, each.split) in parts)
-        return Location(self.prefix, self.format, tuple(stems), self.manifest)
+        return replace(self, stems=tuple(stems))
 
     def part(self, column: str | None = None, split: str | None = None) -> "Location":
         """The token files of one column and one split: the first, unless another is named."""
@@ -82,7 +98,7 @@ def locate(name: str) -> Location:
         return locate(whole).only(split=split)
     for format in FORMATS.values():
         ending = next((ending for ending in (format.data_ending, *format.index_endings) if url.endswith(ending)), "")
-        for stem in (url.removesuffix(ending), url + "_text_document"):
+        for stem in (url.removesuffix(ending), url + "_text_document", url + "_text_sentence"):
             if any(store_for(url).stat(stem + each) for each in (format.data_ending, *format.index_endings)):
                 return _with_manifest(stem, format)
     unfinished = store_for(url).list(f"{prefix}.shards/plans")

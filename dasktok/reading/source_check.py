@@ -25,7 +25,9 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
     """The number of documents compared. Raises at the first that differs."""
     manifest, spec = location.needs_manifest("input"), location.tokenizer_spec()
     refuse_own_code(spec)
-    if manifest.options.get("transform") or manifest.inputs[0].source.startswith("<"):
+    if not manifest.one_recipe:
+        raise UsageError(f"{location.prefix} joins datasets that were made in different ways. Check each of those.")
+    if manifest.options.get("transform") or any(each.source.startswith("<") for each in manifest.inputs):
         raise UsageError(f"{location.prefix} was made by Python code, which --against-source will not run again.")
     encoder = Encoder(Recipe.from_stored(manifest.recipe), spec, "reference")
     splitter = Splitter.of_options(manifest.options) if manifest.sentence_splitter else None
@@ -51,7 +53,10 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
 
 def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
     """Rows from all over the input, by their number in the whole of it."""
-    chance, reading = random.Random(0), Reading.of_options(manifest.options)
+    chance, reading = (
+        random.Random(0),
+        Reading.of_options(manifest.options | {"format": "megatron"}),
+    )  # which takes any row
     first_rows = running_total([each.rows for each in manifest.inputs])
     places = [
         (number, start, stop, rows_before)

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.errors import DatasetError
-from dasktok.formats import Format, origins
+from dasktok.formats import Format, Vocabulary, origins
 from dasktok.formats.origins import Origins
 from dasktok.stores import View, store_for
 
 
 class TokenFile:
-    def __init__(self, stem: str, format: Format) -> None:
+    def __init__(self, stem: str, format: Format, vocabulary: Vocabulary | None = None) -> None:
         self.stem, self.url = stem, stem + format.data_ending
-        self.index = format.open_index(stem)
+        self.index = format.open_index(stem, vocabulary)
         self.size = self.index.extent.tokens * self.index.dtype.itemsize
         _check_size(self.url, self.size)
 
@@ -45,6 +45,16 @@ class TokenFile:
 
     def origins(self, block: int) -> Origins:
         return next(origins.read_blocks(self._origins, self.stem + origins.ENDING, block, block + 1))
+
+    def origins_between(self, start: int, stop: int) -> Origins:
+        first, last = start // origins.BLOCK, -(-stop // origins.BLOCK)
+        blocks = list(origins.read_blocks(self._origins, self.stem + origins.ENDING, first, last))
+        wanted = slice(start - first * origins.BLOCK, stop - first * origins.BLOCK)
+        return Origins(
+            np.concatenate([block.rows for block in blocks])[wanted],
+            np.concatenate([block.lines for block in blocks])[wanted],
+            [row_id for block in blocks for row_id in block.row_ids or ()][wanted] or None,
+        )
 
     def all_origins(self) -> Iterator[Origins]:
         blocks = -(-self.index.extent.documents // origins.BLOCK)

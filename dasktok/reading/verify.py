@@ -95,7 +95,7 @@ def _found(problems: list[str], calls: Sequence[Callable[[], object]]) -> list:
 
 
 def _open(location: Location, stem: str) -> TokenFile:
-    file = TokenFile(stem, location.format)
+    file = TokenFile(stem, location.format, location.vocabulary)
     extent, output = file.index.extent, location.output(stem)
     if output and (extent.documents, extent.tokens) != (output.documents, output.tokens):
         raise DatasetError(

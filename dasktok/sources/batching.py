@@ -58,6 +58,17 @@ class Batcher:
 
     def extend(self, cells: Sequence[list[Cell]], lines: Sequence[int], ids: Iterable[str] = ()) -> None:
         """Take rows whose cells are known to be sound."""
+        if self._reading.takes_lists or not any(list in map(type, column) for column in cells):
+            self._append(cells, lines, ids)
+            return
+        ids = list(ids)
+        for at, line in enumerate(lines):
+            if any(isinstance(column[at], list) for column in cells):
+                self.reject(line, "the text is a list, and only --format megatron has sequences within a document")
+            else:
+                self._append([column[at : at + 1] for column in cells], [line], ids[at : at + 1])
+
+    def _append(self, cells: Sequence[list[Cell]], lines: Sequence[int], ids: Iterable[str]) -> None:
         kept = slice(max(0, self._wanted.start - self.row), max(0, self._wanted.stop - self.row))
         for column, more in zip(self._cells, cells, strict=True):
             column += more[kept]

@@ -55,6 +55,7 @@ def batches(tables: Iterable[tuple[pa.RecordBatch, int]], span: Span, reading: R
     """Convert record batches, each given with the stored bytes that it stands for."""
     batcher, position = Batcher(span, reading, known=reading.columns, has_lines=False), span.start
     for table, stored_bytes in tables:
+        reading = reading.among(column_names(table.schema))
         if not reading.transform:
             table = pa.record_batch([_select(table, column) for column in reading.needed], list(reading.needed))
         step = max(1, len(table) * BATCH_BYTES // max(BATCH_BYTES, table.nbytes))

@@ -132,6 +132,7 @@ class _HeldDataset(Held):
         self._table = dataset.data
         # After shuffle, filter or select, the table still holds every row, and this says which count.
         self._rows = range(len(dataset)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
+        reading = reading.among(columnar.column_names(self._table.schema))
         wanted = {name for column in reading.needed for name in (column, column.partition(".")[0])}
         self._columns = None if reading.transform else [name for name in dataset.column_names if name in wanted]
         size = self._table.table.select(self._columns or dataset.column_names).nbytes

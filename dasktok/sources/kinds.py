@@ -20,6 +20,8 @@ from dasktok.sources.rows import BadRow, Batch, Reading
 
 log = logging.getLogger(__name__)
 
+SCHEMALESS = ("jsonl", "json_array")  # each row says for itself which columns it has
+
 
 class Kind(Protocol):
     """What the module of a kind defines. One whose files say how many rows they have adds `stated_rows(content)`."""
@@ -143,7 +145,7 @@ def _find_columns(file: InputFile, reading: Reading, deadline: float) -> None:
             continue
         if file.rows and not batch.rows_read:  # the slice begins too far in
             return
-        if reading.id_column and batch.ids and not has_rows and not any(batch.ids):
+        if reading.id_column and not reading.id_is_optional and batch.ids and not has_rows and not any(batch.ids):
             _require_id_column(file, reading.id_column, reading)
         has_rows = True
         unseen = [column for column in unseen if not batch.has_column[reading.columns.index(column)]]
@@ -168,7 +170,10 @@ def _open(file: InputFile, reading: Reading) -> tuple[Content, Kind, Reading]:
     options: dict[str, Any] = dict(file.options)
     reading = replace(reading, **options)
     content = Content(file, reading.encoding)
-    return content, _kind_of(content, reading), reading
+    kind = _kind_of(content, reading)
+    if reading.id_is_optional and cast(Any, kind).__name__.rpartition(".")[2] not in SCHEMALESS:
+        reading = reading.among(kind.column_names(content))
+    return content, kind, reading
 
 
 def _kind_of(content: Content, reading: Reading) -> Kind:

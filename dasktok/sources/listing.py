@@ -19,6 +19,7 @@ _ABOUT_THE_DATA = re.compile(
 )
 _OUTPUT_AFTER_PREFIX = re.compile(
     r"\.shards(/.*)?|\.manifest\.json|\.tokenizer\.json\.gz|\.skipped\.jsonl|[._][^/]*\.(bin|idx|sources)"
+    r"|_[^/]*_document(-\d{5})?\.(npy|csv\.gz|ends|ds|ds\.index|ds\.metadata)"
 )
 
 

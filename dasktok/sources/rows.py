@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.errors import InputError
+from dasktok.formats import FORMATS
 from dasktok.sources.partitions import Span
 from dasktok.tokens import Cell
 
@@ -35,6 +36,8 @@ class Reading:
     text_unit: str = "file"
     encoding: str | None = None
     transform: Callable[[Row], Cell] | None = None  # gives the one column's cell, or None to drop the row
+    takes_lists: bool = True
+    id_is_optional: bool = False
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -44,7 +47,15 @@ class Reading:
     def of_options(cls, options: Mapping[str, Any]) -> Self:
         """From a Job's fields, or from the options in a manifest."""
         names = ("id_column", "on_bad_row", "input_format", "text_unit", "encoding")
-        return cls(tuple(options["columns"]), **{name: options[name] for name in names if options.get(name)})
+        format = FORMATS[options.get("format", "megatron")]
+        given = {name: options[name] for name in names if options.get(name)}
+        if format.names_rows and "id_column" not in given:
+            given |= {"id_column": "id", "id_is_optional": True}
+        return cls(tuple(options["columns"]), takes_lists=format.keeps_sequences, **given)
+
+    def among(self, columns: Collection[str]) -> Self:
+        """For a table that has these columns."""
+        return replace(self, id_column=None) if self.id_is_optional and self.id_column not in columns else self
 
     @property
     def needed(self) -> tuple[str, ...]:

@@ -1,0 +1,137 @@
+"""What dolma writes, and OLMo and OLMo-core read.
+
+.npy      every id, back to back, with no numpy header
+.csv.gz   `start,end,id,src,loc` for each document; a gzip member for each block of documents, with no time in it
+.ends     dasktok's own: uint64 for each document, the token at which it ends, as a gzip file has no random access
+"""
+
+import csv
+import functools
+import gzip
+import io
+import itertools
+import json
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dasktok.errors import DatasetError, UsageError
+from dasktok.formats.base import Content, Documents, Extent, Portion, Vocabulary
+from dasktok.formats.ends import EndsIndex, bounds_of, existing, packed_ends, unsigned_type
+from dasktok.formats.origins import BLOCK
+from dasktok.stores import Entry, store_for
+
+SCANNED_AT_ONCE = 32 << 20
+MOST_REPEATS = 100
+
+
+class Olmo:
+    name = "olmo"
+    data_ending = ".npy"
+    index_endings: tuple[str, ...] = (".ends", ".csv.gz")
+    keeps_empty = keeps_sequences = states_width = False
+    names_rows = separators_once = True
+
+    def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
+        return {"append_eod": True, "add_special_tokens": False, "strip": True, "tokens_per_file": 2**30}
+
+    def dtype(self, vocab_size: int) -> np.dtype:
+        return unsigned_type(vocab_size)
+
+    def index_sections(self, documents: Documents, dtype: np.dtype) -> Sequence[bytes]:
+        bounds = bounds_of(documents).tolist()
+        names, lines = documents.inputs.places(documents.rows, documents.lines)
+        rows = zip(bounds, bounds[1:], documents.row_ids or itertools.repeat(""), names, lines, strict=False)
+        members = []
+        while block := list(itertools.islice(rows, BLOCK)):
+            csv.writer(text := io.StringIO()).writerows(block)
+            members.append(zlib.compress(text.getvalue().encode(), 4, wbits=31))
+        return packed_ends(documents), b"".join(members)
+
+    def index_files(
+        self, extent: Extent, dtype: np.dtype, sections: Sequence[Content], tokenizer: str = ""
+    ) -> Mapping[str, Content]:
+        return dict(zip(self.index_endings, sections, strict=True))
+
+    def cautions(self, extent: Extent) -> Sequence[str]:
+        return ()
+
+    def trainer_config(self, portions: Sequence[Portion], dtype: np.dtype) -> str:
+        paths = [[json.dumps(stem + ".npy") for stem in portion.tokens] for portion in portions]
+        repeats = _repeats(portions)
+        listed = [f"  - {path}" for own, times in zip(paths, repeats, strict=True) for path in own * times]
+        lines = ["paths:", *listed, f"memmap_dtype: {dtype.name}  # OLMo-core calls it dtype"]
+        if portions[0].share is None:
+            return "\n".join(["# Under `data:` in OLMo, or under `dataset:` in OLMo-core:", *lines])
+        sizes = [portion.total * times for portion, times in zip(portions, repeats, strict=True)]
+        shares = ", ".join(f"{size / sum(sizes):.1%}" for size in sizes)
+        lines.insert(0, f"# A paths list has no weights. Listing files more than once gives the shares {shares}:")
+        lines.append("# For the exact shares in OLMo-core, these are the sources of a source mixture:")
+        for portion, own in zip(portions, paths, strict=True):
+            lines += [f"# - source_name: {json.dumps(portion.name)}", f"#   target_ratio: {portion.share!r}"]
+            if portion.epochs and portion.epochs > 1:
+                lines.append(f"#   max_repetition_ratio: {math.ceil(portion.epochs)}.0")
+            lines.append(f"#   paths: [{', '.join(own)}]")
+        return "\n".join(lines)
+
+    def open_index(self, stem: str, vocabulary: Vocabulary | None = None) -> EndsIndex:
+        store, data = store_for(stem), existing(stem + ".npy")
+        if own := store.stat(stem + ".ends"):
+            return EndsIndex.stored(own, data)
+        if store.read(data.url, 0, 6) == b"\x93NUMPY":
+            raise DatasetError(f"{data.url} begins with a numpy header, which OLMo would read as ids.")
+        if listed := store.stat(stem + ".csv.gz"):
+            ends = _listed_ends(listed)
+        elif vocabulary:
+            ends = _separator_ends(data, vocabulary)
+        else:
+            raise UsageError(
+                f"{data.url} has no .csv.gz beside it, so only its tokenizer can tell the width of its ids and where "
+                "its documents end. Name it with --tokenizer."
+            )
+        return EndsIndex((listed or data).url, lambda at, length: ends[at : at + length], len(ends), data)
+
+    def tokenizer_name(self, stem: str) -> str | None:
+        return None
+
+
+def _repeats(portions: Sequence[Portion]) -> list[int]:
+    rates = [portion.share / portion.total if portion.share else 1.0 for portion in portions]
+    return [min(MOST_REPEATS, round(rate / min(rates))) for rate in rates]
+
+
+# These two read a whole file, and a worker is given one range of it after another.
+@functools.lru_cache(maxsize=2)
+def _listed_ends(entry: Entry) -> bytes:
+    def ends() -> Iterator[int]:
+        reached = 0
+        with gzip.open(io.BytesIO(store_for(entry.url).read(entry.url)), "rt", errors="replace", newline="") as file:
+            for number, (start, end, *_) in enumerate(csv.reader(file)):
+                if int(start) != reached:
+                    raise DatasetError(f"{entry.url}: document {number:,} does not start where the last ends.")
+                yield (reached := int(end))
+
+    try:
+        return np.fromiter(ends(), "<i8").tobytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, ValueError, OverflowError) as error:
+        raise DatasetError(f"{entry.url} is damaged, or is not a list of `start,end,...`: {error}.") from None
+
+
+@functools.lru_cache(maxsize=2)
+def _separator_ends(data: Entry, vocabulary: Vocabulary) -> bytes:
+    """dolma ends every file with a document, so the last id is the separator."""
+    store, dtype = store_for(data.url), unsigned_type(vocabulary.size)
+    last = store.read(data.url, max(0, data.size - dtype.itemsize))
+    if not data.size or data.size % dtype.itemsize or int.from_bytes(last, "little") not in vocabulary.special_ids:
+        raise DatasetError(
+            f"{data.url} has no .csv.gz, and as {dtype.name} it does not end with a special token of this tokenizer, "
+            "so nothing tells where its documents end. Check --tokenizer."
+        )
+    ends = []
+    for at in range(0, data.size, SCANNED_AT_ONCE):
+        ids = np.frombuffer(store.read_exactly(data.url, at, min(SCANNED_AT_ONCE, data.size - at)), dtype)
+        ends.append(np.flatnonzero(ids == int.from_bytes(last, "little")) + at // dtype.itemsize + 1)
+    return np.concatenate(ends).astype("<i8").tobytes()

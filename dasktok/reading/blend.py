@@ -1,0 +1,101 @@
+"""`dasktok info A B C`: each dataset's share of a training run, and the lines that tell a trainer so."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dasktok import markup, options
+from dasktok.errors import DatasetError, UsageError
+from dasktok.reading.dataset import Dataset
+from dasktok.reading.locate import Location
+from dasktok.reading.tokenizers import agree
+from dasktok.units import counted, readable_count
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    dataset: str
+    documents: int
+    tokens: int
+    share: float  # of the tokens trained on
+    epochs: float | None  # how often it is seen within `train_tokens`
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The fields are the keys of `--json`."""
+
+    datasets: list[Ingredient]
+    format: str
+    tokens: int
+    train_tokens: int | None
+    trainer_config: str
+    warnings: list[str]
+
+    @property
+    def _title(self) -> str:
+        budget = f", trained on for {readable_count(self.train_tokens)}" if self.train_tokens else ""
+        return f"Blend of {counted(len(self.datasets), 'dataset')}: {readable_count(self.tokens)} tokens{budget}"
+
+    def _bars(self) -> list[tuple[str, float, str]]:
+        def figure(each: Ingredient) -> str:
+            epochs = "" if each.epochs is None else f", {each.epochs:,.2f} epochs"
+            return f"{each.share:6.1%}  {readable_count(each.tokens)} tokens{epochs}"
+
+        return [(each.dataset, each.share, figure(each)) for each in self.datasets]
+
+    def __str__(self) -> str:
+        width = max(len(each.dataset) for each in self.datasets)
+        rows = [f"  {name:<{width}}  {figure}" for name, _, figure in self._bars()]
+        warnings = [f"Warning: {text}" for text in self.warnings]
+        return "\n".join([self._title, *rows, "", textwrap.indent(self.trainer_config, "  "), *warnings])
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("Shares", markup.bars(self._bars())),
+            ("Trainer", markup.verbatim(markup.escaped(self.trainer_config))),
+        ]
+        rows += [("Warning", markup.escaped(text)) for text in self.warnings]
+        return markup.card(self._title, markup.facts(rows))
+
+
+def blend(parts: Sequence[Location], weights: Sequence[Any] | None, train_tokens: int | str | None) -> Blend:
+    budget, first = _budget(train_tokens), parts[0]
+    datasets = [Dataset(part) for part in parts]
+    for part, data in zip(parts, datasets, strict=True):
+        if not data.tokens:
+            raise DatasetError(f"{part.prefix} has no token. Leave it out.")
+        if part.format.name != first.format.name or not (first.format.states_width or data.dtype == datasets[0].dtype):
+            raise DatasetError(
+                f"{first.prefix} is {first.format.name} ({datasets[0].dtype}) and {part.prefix} is {part.format.name} "
+                f"({data.dtype}), which no trainer reads together. Convert one with `dasktok merge --format`."
+            )
+    amounts = [data.tokens for data in datasets] if weights is None else _weights(weights, len(parts))
+    ingredients, portions = [], []
+    for part, data, amount in zip(parts, datasets, amounts, strict=True):
+        share = amount / sum(amounts)
+        epochs = budget * share / data.tokens if budget else None
+        ingredients.append(Ingredient(part.prefix, len(data), data.tokens, share, epochs))
+        portions.append(replace(part.portion(data.tokens), share=None if weights is None else share, epochs=epochs))
+    config = first.format.trainer_config(portions, datasets[0].dtype)
+    tokens = sum(data.tokens for data in datasets)
+    return Blend(ingredients, first.format.name, tokens, budget, config, agree(parts, None).warnings)
+
+
+def _budget(train_tokens: int | str | None) -> int | None:
+    try:
+        return None if train_tokens is None else options.count(train_tokens)
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"--train-tokens cannot be {train_tokens!r}: {error}.") from None
+
+
+def _weights(given: Sequence[Any], count: int) -> Sequence[float]:
+    try:
+        weights = [float(each) for each in given]
+    except (TypeError, ValueError):
+        weights = []
+    if len(weights) != count or not all(weight > 0 for weight in weights) or not math.isfinite(sum(weights)):
+        raise UsageError(f"--weights needs a number above 0 for each dataset, {count} in all. They need not sum to 1.")
+    return weights

@@ -1,0 +1,82 @@
+"""Whether datasets share a tokenizer, which joining and blending both depend on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from dasktok.engines import LoadedTokenizer, Recipe
+from dasktok.errors import DatasetError
+from dasktok.reading.locate import Location
+
+UNKNOWN = "Unknown Tokenizer"  # as datatrove has it
+_DECIDING = ("added_tokens", "normalizer", "pre_tokenizer", "model", "vocabulary_hash")
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`recipe` is that of the first dataset that has one. Its `fingerprint` is empty if no tokenizer is known."""
+
+    recipe: Recipe
+    spec: bytes
+    one_recipe: bool
+    warnings: list[str]
+
+
+def agree(locations: Sequence[Location], named: LoadedTokenizer | None) -> Agreement:
+    known = [(each, recipe) for each in locations if (recipe := each.recipe)]
+    unknown = [each for each in locations if not each.recipe]
+    warnings = _unchecked(unknown, trusted=bool(named)) if unknown and (locations[1:] or named) else []
+    if not known:
+        name = next(filter(None, map(_name, unknown)), UNKNOWN)
+        recipe = Recipe(named.recipe.tokenizer, named.recipe.fingerprint, named.recipe.vocab_size) if named else None
+        return Agreement(recipe or Recipe(name, "", 0), named.spec if named else b"", False, warnings)
+    first, recipe = known[0]
+    spec, one_recipe = first.tokenizer_spec(), not unknown
+    if named and not _same(spec, named.spec):
+        raise DatasetError(f"{first.prefix} was made with {recipe.tokenizer}, and --tokenizer names a different one.")
+    for other, own in known[1:]:
+        if own.fingerprint != recipe.fingerprint and not _same(spec, other.tokenizer_spec()):
+            raise DatasetError(
+                f"{first.prefix} and {other.prefix} have different tokenizers: {recipe.tokenizer} "
+                f"({recipe.vocab_size:,} ids) and {own.tokenizer} ({own.vocab_size:,} ids). Tokenize one of them again."
+            )
+        one_recipe &= replace(own, tokenizer=recipe.tokenizer, fingerprint=recipe.fingerprint) == recipe
+        if _rules(own) != _rules(recipe):
+            warnings.append(
+                f"The recipes differ. {first.prefix} has {recipe.rules()}; {other.prefix} has {own.rules()}."
+            )
+    return Agreement(recipe, spec, one_recipe, warnings)
+
+
+def _rules(recipe: Recipe) -> Recipe:
+    """Leaving out special tokens changes nothing where the tokenizer has none to add."""
+    return replace(
+        recipe, tokenizer="", fingerprint="", add_special_tokens=True, drops_empty=False, separators_once=False
+    )
+
+
+def _name(location: Location) -> str | None:
+    name = location.format.tokenizer_name(location.stems[0])
+    return None if not name or name.startswith(UNKNOWN) else name
+
+
+def _unchecked(locations: Sequence[Location], trusted: bool) -> list[str]:
+    names = {name: each.prefix for each in locations if (name := _name(each))}
+    if len(names) > 1 and not trusted:
+        (one, here), (other, there), *_ = names.items()
+        raise DatasetError(
+            f"{here} and {there} name different tokenizers: {one} and {other}. "
+            "If these are one and the same, name it with --tokenizer."
+        )
+    more = f" and {len(locations) - 1:,} more" if locations[1:] else ""
+    return [f"The tokenizer and the separator of {locations[0].prefix}{more} are not recorded, so were not compared."]
+
+
+def _same(spec: bytes, other: bytes) -> bool:
+    """How ids are decoded, and what a post-processor adds (which the recipe states), make no other tokenizer."""
+    try:
+        ours, theirs = (msgspec.json.decode(each, type=dict) for each in (spec, other))
+    except msgspec.DecodeError:
+        return False
+    return all(ours.get(key) == theirs.get(key) for key in _DECIDING)
