@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,10 +54,8 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
 
 def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
     """Rows from all over the input, by their number in the whole of it."""
-    chance, reading = (
-        random.Random(0),
-        Reading.of_options(manifest.options | {"format": "megatron"}),
-    )  # which takes any row
+    chance = random.Random(0)
+    reading = replace(Reading.of_options(manifest.options), takes_lists=True)  # it may have been converted since
     first_rows = running_total([each.rows for each in manifest.inputs])
     places = [
         (number, start, stop, rows_before)

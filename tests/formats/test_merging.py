@@ -100,7 +100,7 @@ def test_a_damaged_dataset_is_not_copied(halves, merge, ending):
     halves()
     path = Path(f"b/data_text_document{ending}")
     data = bytearray(path.read_bytes())
-    data[100] ^= 1
+    data[len(data) // 2] ^= 1
     path.write_bytes(data)
     with pytest.raises(DasktokError, match=f"document{ending} does not match its checksum"):
         merge(["a/data", "b/data"], partition_size="9kB")
@@ -146,3 +146,14 @@ def test_the_commands(halves):
     assert done.stdout.startswith("Merged") and len(dasktok.open("all")) == 600
     blend = json.loads(cli("info", "a/data", "b/data", "--weights", 1, 4, "--json").stdout)
     assert [each["share"] for each in blend["datasets"]] == [0.2, 0.8]
+
+
+@pytest.mark.parametrize(("source", "target"), [("s3", "gs"), ("gs", "r2")])
+def test_formats_and_merging_work_between_buckets(tokenize, merge, request, source, target):
+    source, target = request.getfixturevalue(source), request.getfixturevalue(target)
+    texts = write_jsonl("in.jsonl", [text.strip() for text in make_texts(200)])
+    tokenize(texts, format="datatrove")
+    tokenize(texts, format="olmo", output_prefix=source.url("data"), partition_size="20kB")
+    merge(source.url("data"), format="datatrove", output_prefix=target.url("data"))
+    assert target.digests("data") == digests("out/data") and target.keys("data.shards") == []
+    assert dasktok.verify(source.url("data")) and dasktok.verify(target.url("data"))

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pkgutil
 import threading
 from pathlib import Path
 
@@ -126,17 +127,15 @@ def test_the_old_dataset_stays_whole_until_the_new_one_is(tokenize, source, stop
     assert tokenize(source, strip=True, overwrite=True).report.shards_written == 0
 
 
-@pytest.mark.parametrize("before", ["TokenizeStage", "merge"])
+@pytest.mark.parametrize("before", ["tokenizing.TokenizeStage", "stages.merge"])
 def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monkeypatch, before):
-    from dasktok.pipeline import stages
-
-    stage = getattr(stages, before)
+    stage = pkgutil.resolve_name(f"dasktok.pipeline.{before}")
 
     def after_a_change(*arguments):
         write_jsonl(source, make_texts(700))
         return stage(*arguments)
 
-    monkeypatch.setattr(stages, before, after_a_change)
+    monkeypatch.setattr(f"dasktok.pipeline.{before}", after_a_change)
     with pytest.raises(DasktokError, match=r"in\.jsonl changed during the run"):
         tokenize(source)
     assert not os.path.exists("out/data.manifest.json")
