@@ -6,7 +6,7 @@ costs two small reads. Little-endian:
     magic
     uint64 x (blocks + 1)   where each block starts in this file, then the file's size
     blocks                  zlib of a MessagePack map; `rows` and `lines` are int64 differences from the entry before,
-                            and `ids`, with --id-column, is a list of strings
+                            and `ids`, if any of its rows has one, is a list of strings
 """
 
 import itertools
@@ -51,7 +51,7 @@ def pack_blocks(documents: Documents) -> list[bytes]:
 
     def block(start: int) -> _Packed:
         ids = documents.row_ids and documents.row_ids[start : start + BLOCK]
-        return _Packed(steps(documents.rows, start), steps(documents.lines, start), ids)
+        return _Packed(steps(documents.rows, start), steps(documents.lines, start), ids if any(ids or ()) else None)
 
     return [zlib.compress(msgspec.msgpack.encode(block(start))) for start in range(0, len(documents.rows), BLOCK)]
 

@@ -108,11 +108,11 @@ class Dataset:
         return SourceRow(inputs[position].source, inputs[position].first_row + row - int(self._first_rows[position]))
 
     def row_id(self, document: SupportsIndex) -> str | None:
-        """The id that a document's row had in `id_column`; None if the job named no such column."""
+        """The id that a document's row had in `id_column`; None if it had none, or the job named no such column."""
         self._location.needs_manifest("source rows")
         file, number = self._find(document)
         ids = self._file(file).origins(number // origins.BLOCK).row_ids
-        return ids[number % origins.BLOCK] if ids else None
+        return (ids[number % origins.BLOCK] or None) if ids else None
 
     def __repr__(self) -> str:
         counts = f"{counted(len(self), 'document')}, {readable_count(self.tokens)} tokens"

@@ -53,7 +53,7 @@ class TokenFile:
         return Origins(
             np.concatenate([block.rows for block in blocks])[wanted],
             np.concatenate([block.lines for block in blocks])[wanted],
-            [row_id for block in blocks for row_id in block.row_ids or ()][wanted] or None,
+            [row_id for block in blocks for row_id in block.row_ids or [""] * len(block.rows)][wanted],
         )
 
     def all_origins(self) -> Iterator[Origins]:

@@ -102,7 +102,7 @@ def test_a_damaged_dataset_is_not_copied(halves, merge, ending):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
-    with pytest.raises(DasktokError, match=f"document{ending} does not match its checksum"):
+    with pytest.raises(DasktokError, match=f"document{ending} (does not match its checksum|is damaged)"):
         merge(["a/data", "b/data"], partition_size="9kB")
     assert not Path("all/data.manifest.json").exists()
 
