@@ -11,7 +11,7 @@ from dasktok.job import Job
 from dasktok.joining.survey import Member, Survey
 from dasktok.options import Decides
 from dasktok.pipeline.accounts import MOST_LEFT_OUT
-from dasktok.pipeline.layout import TokenFile
+from dasktok.pipeline.layout import PlannedFile
 from dasktok.pipeline.shards import Counts, Record
 from dasktok.stores import redacted
 from dasktok.units import counted
@@ -33,7 +33,7 @@ def totals_by_member(job: Job, found: Survey, records: Sequence[Record]) -> list
     return totals
 
 
-def history(job: Job, found: Survey, records: Sequence[Record], files: Sequence[TokenFile]) -> dict[str, Any]:
+def history(job: Job, found: Survey, records: Sequence[Record], files: Sequence[PlannedFile]) -> dict[str, Any]:
     """The fields of the manifest that do not follow from its files."""
     members, totals = found.members, totals_by_member(job, found, records)
     manifests = [member.manifest for member in members if member.manifest]

@@ -13,7 +13,7 @@ from dasktok.formats.manifest import Column, File, Input, Manifest, Output
 from dasktok.job import Job
 from dasktok.options import Decides
 from dasktok.pipeline.context import Supplied, Supply
-from dasktok.pipeline.layout import TokenFile
+from dasktok.pipeline.layout import PlannedFile
 from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.prepare import NO_SEPARATOR, Prepared
 from dasktok.pipeline.shards import Counts, Record
@@ -51,7 +51,7 @@ def check_counts(prepared: Prepared, records: Iterable[Record]) -> None:
 
 
 def make_manifest(
-    supply: Supply, supplied: Supplied, files: Sequence[TokenFile], contents: Mapping[str, Content]
+    supply: Supply, supplied: Supplied, files: Sequence[PlannedFile], contents: Mapping[str, Content]
 ) -> Manifest:
     names = supply.job.columns
     return Manifest(
@@ -72,7 +72,7 @@ def make_manifest(
     )
 
 
-def history(prepared: Prepared, records: Sequence[Record], files: Sequence[TokenFile]) -> dict[str, Any]:
+def history(prepared: Prepared, records: Sequence[Record], files: Sequence[PlannedFile]) -> dict[str, Any]:
     job, source = prepared.job, prepared.source
     totals = counts_by_file(job, source, records)
     whole, columns = sum(totals, Counts(-1)), []

@@ -19,7 +19,7 @@ from dasktok.job import Job
 from dasktok.pipeline.plan import partition_size
 from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
 from dasktok.pipeline.selection import Placed
-from dasktok.pipeline.tokenize import encode_batch
+from dasktok.pipeline.tokenize_task import encode_batch
 from dasktok.sources import Batch, Reading, Source, Span
 from dasktok.tokens import Cell, running_total
 

@@ -11,7 +11,7 @@ from dasktok.engines import Recipe
 from dasktok.formats import FORMATS, Content, Format
 from dasktok.formats.manifest import Input
 from dasktok.job import Job
-from dasktok.pipeline.layout import TokenFile
+from dasktok.pipeline.layout import PlannedFile
 from dasktok.pipeline.lease import Lease
 from dasktok.pipeline.plan import Plan
 from dasktok.pipeline.shards import Located, Record
@@ -28,7 +28,7 @@ class Supplied:
     shards: Sequence[Located]
     inputs: Sequence[Input]
     skipped: Content  # the list of skipped rows
-    history: Callable[[Sequence[TokenFile]], dict[str, Any]]  # the manifest's fields that its files do not tell
+    history: Callable[[Sequence[PlannedFile]], dict[str, Any]]  # the manifest's fields that its files do not tell
     shards_written: int
 
 

@@ -13,7 +13,7 @@ from dasktok.errors import InputError, UsageError
 from dasktok.job import Job
 from dasktok.pipeline.prepare import Prepared
 from dasktok.pipeline.selection import Placed
-from dasktok.pipeline.tokenize import encode_batch, text_size
+from dasktok.pipeline.tokenize_task import encode_batch, text_size
 from dasktok.sources import BadRow, Batch, Span, owned_bytes, read, read_held
 from dasktok.stores import store_for
 from dasktok.tokens import running_total

@@ -9,7 +9,7 @@ import numpy as np
 
 from dasktok.formats import FORMATS, Content, Documents, Extent, Format, Inputs, origins
 from dasktok.formats.manifest import Input
-from dasktok.pipeline.layout import Segment, TokenFile
+from dasktok.pipeline.layout import PlannedFile, Segment
 from dasktok.pipeline.shards import read_piece
 from dasktok.stores import Piece, crc32, store_for
 from dasktok.tokens import running_total
@@ -34,7 +34,7 @@ class IndexShare:
     block_sizes: tuple[int, ...]
 
 
-def index_ranges(file: TokenFile) -> Iterator[IndexRange]:
+def index_ranges(file: PlannedFile) -> Iterator[IndexRange]:
     """Ranges begin on whole blocks of documents, so the bytes that they make do not depend on the shards."""
     starts = np.array([segment.start.documents for segment in file.segments])
     start, total = 0, file.extent.documents
@@ -92,7 +92,7 @@ def _documents(segment: Segment, wanted: IndexRange) -> Documents:
 
 
 def index_contents(
-    file: TokenFile, format: Format, dtype: str, shares: Sequence[IndexShare], tokenizer: str
+    file: PlannedFile, format: Format, dtype: str, shares: Sequence[IndexShare], tokenizer: str
 ) -> Mapping[str, Content]:
     """The source rows and the index files of a stem, by name."""
     sections = list(zip(*(share.sections for share in shares), strict=True))

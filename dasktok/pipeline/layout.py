@@ -42,7 +42,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class TokenFile:
+class PlannedFile:
     stem: str  # the file's name without its ending
     column: int
     split: str | None
@@ -53,7 +53,7 @@ class TokenFile:
         return self.segments[-1].start + self.segments[-1].extent
 
 
-def layout(job: Job, folder: str, shards: Sequence[Located]) -> list[TokenFile]:
+def layout(job: Job, folder: str, shards: Sequence[Located]) -> list[PlannedFile]:
     files = []
     for split, (column, name) in itertools.product(_splits(job), enumerate(job.columns)):
         side = (each for each in shards if each.shard.held_out == (split == "valid"))
@@ -63,7 +63,7 @@ def layout(job: Job, folder: str, shards: Sequence[Located]) -> list[TokenFile]:
             raise InputError(f"--validation {job.validation:g} leaves no token of {name!r} for `{split}`. Change it.")
         _check_file_count(job, tokens)
         for number, own in enumerate(_fill_files(segments, job.tokens_per_file)):
-            files.append(TokenFile(_stem(job, split, name, number), column, split, own))
+            files.append(PlannedFile(_stem(job, split, name, number), column, split, own))
     return files
 
 

@@ -11,13 +11,13 @@ from dasktok.pipeline import skipped
 from dasktok.pipeline.context import Context
 from dasktok.pipeline.graph import run_groups
 from dasktok.pipeline.index import index_contents, index_ranges, store_inputs, write_index_share
-from dasktok.pipeline.layout import Segment, TokenFile
+from dasktok.pipeline.layout import PlannedFile, Segment
 from dasktok.pipeline.shards import Damaged, Record, cut_piece
 from dasktok.pipeline.workspace import new_id
 from dasktok.stores import Join, Part, Piece, Receipt, intact, store_for
 
 
-def file_contents(run: Context, files: Sequence[TokenFile], inputs: Sequence[Input]) -> dict[str, Content]:
+def file_contents(run: Context, files: Sequence[PlannedFile], inputs: Sequence[Input]) -> dict[str, Content]:
     """The content of every token file and of its indexes, by name."""
     cluster, tracker, workspace, format, dtype = run.cluster, run.tracker, run.workspace, run.format, run.dtype.name
     folder, numbers = workspace.merging(new_id()), itertools.count()
@@ -36,7 +36,7 @@ def file_contents(run: Context, files: Sequence[TokenFile], inputs: Sequence[Inp
     return contents
 
 
-def _id_pieces(cluster: Cluster, files: Sequence[TokenFile], width: int) -> dict[Segment, Piece]:
+def _id_pieces(cluster: Cluster, files: Sequence[PlannedFile], width: int) -> dict[Segment, Piece]:
     """Each segment's ids. A shard that is cut between files is read once, for the checksum of each side."""
     pieces: dict[Segment, Piece] = {}
     cut: dict[Piece, list[Segment]] = {}

@@ -20,7 +20,7 @@ from dasktok.pipeline.publish import is_finished, publish, replaceable, standing
 from dasktok.pipeline.report import Report, make_report
 from dasktok.pipeline.stages import run_stages
 from dasktok.pipeline.strays import noting_jobs
-from dasktok.pipeline.tokenizing import Tokenizing
+from dasktok.pipeline.text_supply import TextSupply
 from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
 from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.dashboard import on_dashboard
@@ -39,7 +39,7 @@ def run_job(job: Job, tracker: Tracker, client: Any = None, python_input: Any = 
         job = completed(job)
         source, reading = find_input(job, python_input)
         return run_flow(
-            job, lambda: Tokenizing(Prepared(job, source, reading, find_tokenizer(job))), tracker, client, files
+            job, lambda: TextSupply(Prepared(job, source, reading, find_tokenizer(job))), tracker, client, files
         )
 
 

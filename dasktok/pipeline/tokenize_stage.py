@@ -19,7 +19,7 @@ from dasktok.pipeline.graph import run_stage, step
 from dasktok.pipeline.order import Order
 from dasktok.pipeline.selection import Drawn, First
 from dasktok.pipeline.shards import Record, Spool
-from dasktok.pipeline.tokenize import count_documents, encode_shares, store_share
+from dasktok.pipeline.tokenize_task import count_documents, encode_shares, store_share
 from dasktok.pipeline.work import Share, Work
 from dasktok.progress.events import subscribed
 from dasktok.sources import BadRow, Partition

@@ -127,7 +127,7 @@ def test_index_and_sources_are_right_across_many_ranges_and_shards(tokenize, cli
     source = write_jsonl("in.jsonl", texts)
     tokenize(source, output_prefix="out/whole")
     monkeypatch.setattr("dasktok.pipeline.index.MOST_SEGMENTS", 2)
-    monkeypatch.setattr("dasktok.pipeline.tokenize.SHARD_BYTES", 1)
+    monkeypatch.setattr("dasktok.pipeline.tokenize_task.SHARD_BYTES", 1)
     data = tokenize(source, output_prefix="out/cut", partition_size="30kB", client=clients[0])
     assert digests("out/cut") == digests("out/whole")
     assert (data.text(19_997), data.source(19_997).row) == ("1999719997<eod>", 19_997)
@@ -168,7 +168,7 @@ def test_a_mismatch_voids_all_that_the_fast_engine_made(tokenize, clients, monke
                 raise EngineMismatch("The engines differ.")
             return super().encode(["wrong"] * len(cells) if self.wrong else cells, dtype)
 
-    monkeypatch.setattr("dasktok.pipeline.tokenize.Encoder", Faulty)
+    monkeypatch.setattr("dasktok.pipeline.tokenize_task.Encoder", Faulty)
     data = tokenize(source, partition_size="5kB", client=clients[0])
     assert digests("out/data") == digests("out/right")
     assert data.report.engine == "reference"

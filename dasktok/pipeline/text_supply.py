@@ -1,4 +1,4 @@
-"""Tokenizing as the first stage of the flow."""
+"""The Supply of `dasktok tokenize`: shards made from text. That of `dasktok merge` is in `joining`."""
 
 import functools
 from dataclasses import replace
@@ -16,7 +16,7 @@ from dasktok.progress.events import report_seconds
 from dasktok.sources import check_unchanged
 
 
-class Tokenizing:
+class TextSupply:
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, self.job, self.source, self.dtype = prepared, prepared.job, prepared.source, prepared.dtype
         self.recipe, self.spec = prepared.tokenizer.recipe, prepared.tokenizer.spec
