@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dasktok.job import Job
     from dasktok.joining.request import Request
     from dasktok.pipeline.forecast import Forecast
+    from dasktok.pipeline.prepare import Loading
     from dasktok.pipeline.report import Report
     from dasktok.pipeline.status import Status
     from dasktok.progress.tracker import Tracker
@@ -200,7 +201,7 @@ def _job(input: Any, options: dict[str, Any]) -> tuple["Job", Any]:
     return make_job({"input": input, **options}), None
 
 
-def detach(job: "Job", client: Any = None, python_input: Any = None) -> "Detached":
+def detach(job: "Job", client: Any = None, python_input: Any = None, loading: "Loading | None" = None) -> "Detached":
     from dasktok.clusters.detach import detach
     from dasktok.pipeline.prepare import completed, find_input, find_tokenizer
 
@@ -208,18 +209,18 @@ def detach(job: "Job", client: Any = None, python_input: Any = None) -> "Detache
         raise UsageError("A detached run outlives this process, so it can use neither a client nor a Python object.")
     job = completed(job)
     find_input(job, None)  # a mistake should not wait in the queue to be found
-    find_tokenizer(job)
+    find_tokenizer(job, loading)
     return detach(job)
 
 
-def run(job: "Job", client: Any = None, python_input: Any = None) -> "Report":
+def run(job: "Job", client: Any = None, python_input: Any = None, loading: "Loading | None" = None) -> "Report":
     # Reading a dataset should not wait for Dask to be imported.
     from dasktok.progress.tracker import Tracker
 
     with _shown(tracker := Tracker(job.output_prefix), job.log_interval):
         from dasktok.pipeline.run import run_job
 
-        return run_job(job, tracker, client, python_input)
+        return run_job(job, tracker, client, python_input, loading)
 
 
 def open(

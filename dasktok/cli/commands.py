@@ -10,11 +10,16 @@ import dasktok
 
 
 def tokenize(given: dict[str, Any]) -> int:
-    from dasktok import api
+    from dasktok.cli.head_start import head_start
     from dasktok.settings import make_job
+    from dasktok.step import Step
 
-    job = make_job(given)
-    return _lead_or_serve(job, lambda client: api.detach(job) if job.detach else api.run(job, client))
+    job, step = make_job(given), Step.here()
+    with contextlib.nullcontext() if step and step.rank else head_start(job) as loading:
+        from dasktok import api
+
+        run = api.detach if job.detach else api.run
+        return _lead_or_serve(job, lambda client: run(job, client, None, loading))
 
 
 def merge(given: dict[str, Any]) -> int:
@@ -27,7 +32,8 @@ def merge(given: dict[str, Any]) -> int:
 
 def _lead_or_serve(job: Any, run: Callable[[Any], Any]) -> int:
     """Under srun, the first task runs the job, and the others are its workers."""
-    from dasktok.clusters.srun import Step, leading, serve
+    from dasktok.clusters.srun import leading, serve
+    from dasktok.step import Step
 
     step = Step.here()
     as_one_cluster = step if job.cluster == "local" and not job.detach else None

@@ -25,6 +25,11 @@ class _PatientCluster(LocalCluster):
         super(SpecCluster, self)._update_worker_status(op, msg)
 
 
+def without_worker_pages(cluster: LocalCluster) -> None:
+    """Naming an address for a worker's HTTP port makes Dask import bokeh there, which doubles its start-up."""
+    cluster.new_spec["options"]["dashboard"] = False
+
+
 def allowance() -> tuple[int, int]:
     """The cores and bytes that this process may use. Dask knows the cgroup's, but not every site makes one."""
 
@@ -69,6 +74,7 @@ class Local(Cluster):
             silence_logs=logging.CRITICAL,
         )
         self._cluster = self._cleanup.enter_context(cluster)
+        without_worker_pages(cluster)
         self._cluster.scale(self._workers)
 
     def request(self, tasks: int) -> None:

@@ -29,7 +29,7 @@ def worker_script(kind: str, settings: dict[str, Any], job_name: str, name: str,
     if "local_directory" in given:
         given["local_directory"] = _quoted_but_for_variables(str(given["local_directory"]))
     cert, key = str(keys / "cert.pem"), str(keys / "key.pem")
-    ours = ["--preload", WORKER_SETUP, "--dashboard-address", f"{LOOPBACK}:0"]
+    ours = ["--preload", WORKER_SETUP, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     ours += ["--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
     given["worker_extra_args"] = [*map(shlex.quote, ours), *given["worker_extra_args"]]
     # Given the real folder, dask-jobqueue would create it, and write its name unquoted.

@@ -13,41 +13,16 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from dasktok.errors import ClusterError
+from dasktok.step import Step
 
 log = logging.getLogger(__name__)
 
 MEETING_SECONDS = 300
 PARTING_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Step:
-    rank: int
-    ranks: int
-    cores: int  # for each rank
-    folder: Path
-
-    @classmethod
-    def here(cls) -> Self | None:
-        """A batch script's own shell has no step, and `srun --pty` runs only one of its ranks."""
-        given = os.environ
-        if int(given.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or "SLURM_PTY_PORT" in given:
-            return None
-        name = f".dasktok-srun-{given['SLURM_JOB_ID']}.{given['SLURM_STEP_ID']}.{given.get('SLURM_RESTART_COUNT', 0)}"
-        cores = int(given.get("SLURM_CPUS_PER_TASK", 1))
-        return cls(int(given["SLURM_PROCID"]), int(given["SLURM_STEP_NUM_TASKS"]), cores, Path(name).absolute())
-
-    def sees(self, name: str) -> bool:
-        """Listing the folder, unlike asking for the file, is not answered from NFS's memory of its absence."""
-        try:
-            return self.folder.name in os.listdir(self.folder.parent) and name in (".", *os.listdir(self.folder))
-        except OSError:
-            return False
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:
@@ -70,6 +45,7 @@ def leading(step: Step, interface: str | None) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     from dasktok.clusters.keys import throwaway_keys
+    from dasktok.clusters.local import without_worker_pages
 
     try:
         step.folder.mkdir(0o700)
@@ -90,6 +66,7 @@ def leading(step: Step, interface: str | None) -> Iterator[Any]:
             silence_logs=logging.CRITICAL,
             **_worker_options(interface, security),
         )
+        without_worker_pages(cluster)
         stack.enter_context(cluster).scale(step.cores)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         meeting = {"address": cluster.scheduler_address, "keys": os.path.dirname(security.tls_ca_file)}

@@ -1,5 +1,6 @@
 """Cells to documents, by Megatron's rules, on any engine."""
 
+import itertools
 import operator
 
 import numpy as np
@@ -15,6 +16,8 @@ from dasktok.engines.reference import Backend
 from dasktok.engines.sampling import SampledEngine
 from dasktok.errors import TokenizerError
 from dasktok.tokens import Cell, Tokens, running_total
+
+LONG_RUN = 400  # ids
 
 
 class Encoder:
@@ -107,7 +110,16 @@ def _assemble(
             wanted[:, column] &= outermost != token
     lengths += wanted[:, [0, -1]].sum(axis=1)
 
-    ids = encoded.ids.astype(id_type, copy=False)
-    if wanted.any():
-        ids = np.insert(ids, places[wanted], np.broadcast_to(before + after, places.shape)[wanted])
+    ids = _inserted(encoded.ids, places[wanted], np.broadcast_to(before + after, places.shape)[wanted], id_type)
     return Tokens(ids, lengths.astype(np.int32), sequences.astype(np.int32))
+
+
+def _inserted(ids: NDArray[np.uint32], places: NDArray[np.int64], values: NDArray, id_type: np.dtype) -> NDArray:
+    if len(places) * LONG_RUN >= len(ids):
+        return np.insert(ids.astype(id_type, copy=False), places, values)
+    # Long runs are copied whole, which narrows them in the same pass; numpy's insert goes through a mask.
+    out, bounds = np.empty(len(ids) + len(places), id_type), [0, *places.tolist(), len(ids)]
+    for shift, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        out[start + shift : stop + shift] = ids[start:stop]
+    out[places + np.arange(len(places))] = values
+    return out

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,9 @@ log = logging.getLogger(__name__)
 NO_SEPARATOR = "Documents have no separator, so a trainer that packs them cannot tell where one ends. Add --append-eod."
 # These options only say where something is. What is there stands for them in a fingerprint.
 _ADDRESSES = ("input", "revision", "transform", "tokenizer", "vocab_file", "merge_file")
+
+# Waits for a tokenizer that another process has begun to load, and gives None if that failed.
+Loading = Callable[[], LoadedTokenizer | None]
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,8 @@ def find_input(job: Job, python_input: Any) -> tuple[Source, Reading]:
     return source, reading
 
 
-def find_tokenizer(job: Job) -> LoadedTokenizer:
-    tokenizer = load_tokenizer(job, staged_tokenizer(job))
+def find_tokenizer(job: Job, loading: Loading | None = None) -> LoadedTokenizer:
+    tokenizer = (loading and loading()) or load_tokenizer(job, staged_tokenizer(job))
     log.info("Tokenizer  %s", tokenizer.recipe.describe())
     log.info("Engine     %s: %s", tokenizer.engine, tokenizer.reason)
     for warning in (*tokenizer.warnings, *([] if job.append_eod else [NO_SEPARATOR])):

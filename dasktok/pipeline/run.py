@@ -15,7 +15,7 @@ from dasktok.pipeline.context import Context, Supply
 from dasktok.pipeline.layout import first_names
 from dasktok.pipeline.lease import Holder, holding
 from dasktok.pipeline.plan import Plan, adopt_or_save
-from dasktok.pipeline.prepare import Prepared, completed, find_input, find_tokenizer
+from dasktok.pipeline.prepare import Loading, Prepared, completed, find_input, find_tokenizer
 from dasktok.pipeline.publish import is_finished, publish, replaceable, standing_manifest
 from dasktok.pipeline.report import Report, make_report
 from dasktok.pipeline.stages import run_stages
@@ -34,12 +34,18 @@ from dasktok.units import counted
 log = logging.getLogger(__name__)
 
 
-def run_job(job: Job, tracker: Tracker, client: Any = None, python_input: Any = None) -> Report:
+def run_job(
+    job: Job, tracker: Tracker, client: Any = None, python_input: Any = None, loading: Loading | None = None
+) -> Report:
     with keeping_logs(job.log_dir) as files:
         job = completed(job)
         source, reading = find_input(job, python_input)
         return run_flow(
-            job, lambda: TextSupply(Prepared(job, source, reading, find_tokenizer(job))), tracker, client, files
+            job,
+            lambda: TextSupply(Prepared(job, source, reading, find_tokenizer(job, loading))),
+            tracker,
+            client,
+            files,
         )
 
 

@@ -113,7 +113,7 @@ class Store:
             return False
 
     def write(self, url: str, chunks: Iterable[Bytes]) -> Piece:
-        """Store a file durably, whole or not at all."""
+        """Store a file, whole or not at all."""
         raise self._read_only(url)
 
     def create(self, url: str, data: bytes) -> bool:

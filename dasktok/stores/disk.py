@@ -12,7 +12,7 @@ from typing import IO
 
 from dasktok.errors import StoreError
 from dasktok.stores.base import Bytes, Entry, Missing, Store, View, cut_short
-from dasktok.stores.mounts import await_size
+from dasktok.stores.mounts import await_size, is_networked
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32, cut_evenly
 from dasktok.stores.threads import in_parallel
 
@@ -20,6 +20,7 @@ from dasktok.stores.threads import in_parallel
 ALIGNMENT = 1 << 20
 LARGEST_PART = 1 << 30
 SMALLEST_PART = 32 << 20
+SYNCED_BELOW = 64 << 10
 
 
 class Disk(Store):
@@ -119,7 +120,7 @@ class Disk(Store):
 
     @contextlib.contextmanager
     def _drafted(self, url: str, chunks: Iterable[Bytes]) -> Iterator[tuple[str, Piece]]:
-        """The data, durable under a temporary name beside `url`."""
+        """The data, under a temporary name beside `url`."""
         draft, crc, length = f"{url}.{secrets.token_hex(4)}.tmp", 0, 0
         try:
             with self.explained("write", url):
@@ -128,7 +129,10 @@ class Disk(Store):
                     for chunk in chunks:
                         crc, length = crc32(chunk, crc), length + file.write(chunk)
                     file.flush()
-                    os.fsync(file.fileno())
+                    # A big file is work in progress with a checksum, and is usually deleted before the kernel writes
+                    # it out. A file server, though, may report a full disk only here.
+                    if length < SYNCED_BELOW or is_networked(url):
+                        os.fsync(file.fileno())
                 yield draft, Piece(url, 0, length, crc)
         finally:
             with contextlib.suppress(OSError):

@@ -1,0 +1,81 @@
+"""Start-up in parallel. The command owns its process, so it may fork and tune what a library call must leave alone.
+
+Three things take about a second each: the driver's imports, the workers' imports, and loading the tokenizer. Here the
+second is done once for all local workers, and the third in a process that takes `transformers` with it when it ends.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from typing import Any
+
+from dasktok.job import Job
+
+# What a worker would import for itself. The last one also sets the collector right for the processes forked from it.
+PRELOADED = ["dasktok.pipeline.tokenize", "distributed.nanny", "dasktok.clusters.preloaded"]
+
+
+@contextlib.contextmanager
+def head_start(job: Job) -> Iterator[Callable[[], Any] | None]:
+    """Gives a function that waits for the tokenizer; its result is None if that has to be loaded here after all."""
+    if sys.platform != "linux" or threading.active_count() > 1:  # forking is safe nowhere else
+        yield None
+        return
+    # Imports make many objects and no garbage, and looking for it takes a fifth of their time.
+    gc.set_threshold(100_000, 20, 100)
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    loader = context.Process(target=_load, args=(job, ours, theirs), daemon=True)
+    loader.start()
+    theirs.close()
+    try:
+        if job.cluster == "local" and not job.detach:
+            _fork_workers_from_one_process()
+        yield lambda: _received(ours)
+    finally:
+        loader.kill()
+        gc.freeze()  # so that leaving does not look through every module's objects
+
+
+def _load(job: Job, unused: Connection, result: Connection) -> None:
+    unused.close()
+    gc.disable()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    # On any failure the driver loads the tokenizer itself, and says what is wrong.
+    with contextlib.suppress(Exception):
+        from dasktok.engines import load_tokenizer
+        from dasktok.pipeline.prepare import completed
+        from dasktok.staging.records import staged_tokenizer
+
+        result.send(load_tokenizer(completed(job), staged_tokenizer(job)))
+
+
+def _received(connection: Connection) -> Any:
+    try:
+        return connection.recv()
+    except EOFError:
+        return None
+
+
+def _fork_workers_from_one_process() -> None:
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    try:
+        forkserver.ensure_running()
+    except OSError:  # no place for its socket: each worker starts on its own
+        return
+
+    import dask
+    import distributed.utils
+
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    distributed.utils._forkserver_preload_set = True  # or Dask would import pandas here, for a list of its own
