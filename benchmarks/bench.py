@@ -88,6 +88,13 @@ class Bench:
         (tokens,) = (file for file in files if file["name"].endswith(".bin"))
         return Run(measured, json.loads(measured.stdout), folder / tokens["name"], tokens["crc32"])
 
+    def head(self, file: Path, size: int) -> Path:
+        """A file of about the first `size` bytes of another, in whole lines."""
+        if not (path := self.scratch / f"head-{size}-{file.name}").exists():
+            with file.open("rb") as whole:
+                path.write_bytes(b"".join(whole.readlines(size)))
+        return path
+
     def warm_caches(self, file: Path) -> None:
         """Whoever runs first must not pay for the download or the disk."""
         for path in (self.tokenizer_json, file):

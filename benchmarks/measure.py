@@ -21,11 +21,13 @@ class Measurement:
     driver_bytes: int
     largest_child_bytes: int
     stdout: str
+    total_bytes: int  # the most that all processes held at once
 
 
 def measure(command: Sequence[object]) -> Measurement:
     words = [str(word) for word in command]
     peaks: dict[int, int] = {}
+    total = 0
     started = time.perf_counter()
     with (
         psutil.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as driver,
@@ -34,13 +36,15 @@ def measure(command: Sequence[object]) -> Measurement:
         output = pool.submit(driver.communicate)
         while not wait([output], POLL_SECONDS).done:
             with suppress(psutil.Error, OSError):  # a process may end between two looks at it
-                for process in (driver, *driver.children(recursive=True)):
+                processes = (driver, *driver.children(recursive=True))
+                for process in processes:
                     peaks[process.pid] = max(peaks.get(process.pid, 0), _peak_bytes(process))
+                total = max(total, sum(process.memory_info().rss for process in processes))
         seconds = time.perf_counter() - started
     stdout, stderr = output.result()
     if driver.returncode:
         sys.exit(f"{' '.join(words)} failed:\n{stderr[-4000:]}")
-    return Measurement(seconds, peaks.pop(driver.pid, 0), max(peaks.values(), default=0), stdout)
+    return Measurement(seconds, peaks.pop(driver.pid, 0), max(peaks.values(), default=0), stdout, total)
 
 
 def _peak_bytes(process: psutil.Process) -> int:

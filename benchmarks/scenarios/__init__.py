@@ -11,12 +11,20 @@ from benchmarks.scenarios.inputs import forecasts, other_kinds, ten_times
 from benchmarks.scenarios.inspect import one_step
 from benchmarks.scenarios.memory import peak_memory
 from benchmarks.scenarios.order import order_and_sentences
+from benchmarks.scenarios.peers import against_datasets, against_gigatoken, against_tokenizers
 from benchmarks.scenarios.progress import cost_of_progress
+from benchmarks.scenarios.scale import many_partitions
+from benchmarks.scenarios.workers import second_worker, small_file
 
 SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "command": whole_command,
     "engine": against_engine_alone,
     "datatrove": against_datatrove,
+    "datasets": against_datasets,
+    "gigatoken": against_gigatoken,
+    "tokenizers": against_tokenizers,
+    "workers": second_worker,
+    "small": small_file,
     "memory": peak_memory,
     "progress": cost_of_progress,
     "plan": forecasts,
@@ -25,4 +33,5 @@ SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "order": order_and_sentences,
     "inspect": one_step,
     "bucket": with_latency,
+    "scale": many_partitions,
 }

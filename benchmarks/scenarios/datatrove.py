@@ -11,7 +11,7 @@ from benchmarks.peers.environment import peer_python
 
 REQUIREMENTS = ("datatrove==0.10.1", "tokenizers<1", "orjson", "regex")
 SAMPLE_BYTES = 80_000_000  # long enough for its word cache to be warm for most of the time
-TARGET_RATIO = 20
+TARGET_RATIO, STEADY_TARGET = 35, 75
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def against_datatrove(bench: Bench) -> Iterator[Finding]:
     rate = sample.input_bytes / (sample.measured.seconds - start_up)
     projected = start_up + size / rate
     ratio = projected / ours.measured.seconds
-    steady_ratio = size / ours.report["stage_seconds"]["tokenize"] / rate
+    steady_ratio = size / ours.steady_seconds / rate
     with ours.token_file.open("rb") as written:
         same = bool(sample.ids) and written.read(len(sample.ids)) == sample.ids
 
@@ -37,7 +37,9 @@ def against_datatrove(bench: Bench) -> Iterator[Finding]:
     yield Finding(f"steady rate, {WORKERS} tasks on {sample.input_bytes / 1e6:.0f} MB", f"{rate / 1e6:.1f} MB/s")
     yield Finding("largest worker", f"{sample.measured.largest_child_bytes / 1e6:.0f} MB")
     yield Finding(f"projected to {bench.mixed.name}", f"{projected:.0f} s")
-    yield Finding("dasktok's tokenize stage against the steady rate", f"{steady_ratio:.1f}x")
+    yield Finding(
+        "dasktok's steady rate", f"{steady_ratio:.1f}x", f"{STEADY_TARGET}x or more", steady_ratio >= STEADY_TARGET
+    )
     yield Finding("dasktok's whole command", f"{ratio:.1f}x", f"{TARGET_RATIO}x or more", ratio >= TARGET_RATIO)
     yield Finding("ids of the sample", "equal" if same else "different", "equal", same)
 

@@ -37,6 +37,6 @@ def against_engine_alone(bench: Bench) -> Iterator[Finding]:
 
     megabytes, ideal_seconds = bench.mixed.stat().st_size / 1e6, seconds / WORKERS
     yield Finding("fastokens on texts in memory, one core", f"{megabytes / seconds:.0f} MB/s")
-    for what, ours in (("tokenize stage", run.report["stage_seconds"]["tokenize"]), ("command", run.measured.seconds)):
-        yield Finding(f"dasktok's {what}, as a share of {WORKERS} such cores", f"{ideal_seconds / ours:.0%}")
+    share = ideal_seconds / run.steady_seconds
+    yield Finding(f"dasktok's steady rate, against {WORKERS} such cores", f"{share:.0%}", "60% or more", share >= 0.6)
     yield Finding("ids of the whole corpus", "equal" if same else "different", "equal", same)

@@ -19,7 +19,7 @@ from typing import Any
 from dasktok.job import Job
 
 # What a worker would import for itself. The last one also sets the collector right for the processes forked from it.
-PRELOADED = ["dasktok.pipeline.tokenize", "distributed.nanny", "dasktok.clusters.preloaded"]
+PRELOADED = ["dasktok.pipeline.tokenize_task", "distributed.nanny", "dasktok.clusters.preloaded"]
 
 
 @contextlib.contextmanager

@@ -67,3 +67,12 @@ def test_wrong_usage_exits_with_2(arguments, message):
 def test_a_file_name_cannot_drive_the_terminal(small_flags):
     done = cli("--input", "a\x1b[2Jb.jsonl", "--output-prefix", "data", *small_flags, status=1)
     assert "\x1b" not in done.stderr and "x1b[2Jb.jsonl" in done.stderr
+
+
+def test_the_modules_preloaded_for_workers_exist():
+    """The fork server passes over one that does not, and every worker would then import it for itself."""
+    from importlib.util import find_spec
+
+    from dasktok.cli.head_start import PRELOADED
+
+    assert all(map(find_spec, PRELOADED))

@@ -1,0 +1,85 @@
+"""`python -m benchmarks.idle_run FOLDER PARTITIONS TOKENIZER_JSON`: a real run whose tasks do no tokenizing.
+
+The input is sparse files of 250 MB. Each task reports progress and returns a record of one and the same small shard, so
+the planner, the scheduler, the events, the index and the merge all do their true work. It prints one JSON object.
+"""
+
+import functools
+import json
+import os
+import sys
+import time
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from dasktok.pipeline.rows import Rows
+from dasktok.pipeline.shards import Counts, Record, Shard, write_shards
+from dasktok.pipeline.work import Share, Work
+from dasktok.progress.activity import Effort
+from dasktok.progress.events import Reporter
+from dasktok.tokens import Tokens
+
+FILE_BYTES = 250_000_000
+DOCUMENTS = 5000  # of one token each, in every partition
+
+
+@functools.cache
+def the_shard(folder: str) -> Shard:
+    ones, numbers = np.ones(DOCUMENTS, np.int32), np.arange(DOCUMENTS)
+    rows = Rows((Tokens(ones.astype("<u2"), ones, ones),), numbers, numbers, numbers, ones < 0, None)
+    return write_shards(folder, f"0-{os.getpid():08x}", 0, [rows])[0]
+
+
+def idle_task(work: Work, share: Share, batches: Any) -> Record:
+    reporter = Reporter(work.run_id, share.name, work.report_seconds)
+    reporter.advance(Effort(FILE_BYTES), DOCUMENTS, DOCUMENTS)
+    reporter.send()
+    each = {"present": (1,), "empty": (0,), "text_bytes": (FILE_BYTES,), "tokens": (DOCUMENTS,)}
+    counts = Counts(share.partition.index, FILE_BYTES, DOCUMENTS, DOCUMENTS, numbered=DOCUMENTS, **each)
+    return Record(share.name, work.run_id, work.engine, (counts,), (the_shard(work.folder),))
+
+
+def main(folder: str, partitions: int, tokenizer: str) -> None:
+    import cloudpickle
+    from distributed import Client
+
+    import dasktok
+    from benchmarks import idle_run
+    from dasktok.progress.tracker import Tracker
+
+    os.makedirs(f"{folder}/in")
+    for number in range(partitions):
+        with open(f"{folder}/in/{number:06}.jsonl", "wb") as file:
+            file.truncate(FILE_BYTES)
+    get, begin, found = Client.get, Tracker.begin, {}
+
+    def measuring_get(client: Client, graph: dict, *more: Any, **options: Any) -> Any:
+        if "graph_bytes_a_task" not in found:
+            found["graph_bytes_a_task"] = len(cloudpickle.dumps(graph)) / len(graph)
+        return get(client, graph, *more, **options)
+
+    def timing_begin(tracker: Tracker, stage: str, *more: Any) -> None:
+        found[f"cpu_before_{stage}"] = time.process_time() - began
+        begin(tracker, stage, *more)
+
+    began = time.process_time()
+    with (
+        mock.patch("dasktok.pipeline.prepare.check"),
+        mock.patch("dasktok.pipeline.tokenize_stage.store_share", idle_run.idle_task),
+        mock.patch.object(Client, "get", measuring_get),
+        mock.patch.object(Tracker, "begin", timing_begin),
+    ):
+        options = {"tokenizer": tokenizer, "partition_size": FILE_BYTES, "workers": 2}
+        data = dasktok.tokenize(f"{folder}/in", output_prefix=f"{folder}/out/data", **options)
+    last = data.source(-1)
+    right = data[-1].tolist() == [1] and (last.file, last.row) == (
+        f"{folder}/in/{partitions - 1:06}.jsonl",
+        DOCUMENTS - 1,
+    )
+    print(json.dumps({**found, **data.report.stage_seconds, "sequences": len(data), "right": right}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
