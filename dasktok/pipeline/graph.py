@@ -57,7 +57,9 @@ def fused(last: Delayed, key: tuple[str, int, int]) -> Task:
         if (name := pending.pop()) in graph:
             chain.append(_as_task(name, graph[name]))
             pending.extend(chain[-1].dependencies)
-    return Task.fuse(*chain, key=key)
+    task = Task.fuse(*chain, key=key)
+    task._token = repr(key)  # the key is unique already; hashing the arguments would be a fifth of the driver's work
+    return task
 
 
 def _as_task(key: Any, node: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import SchedulerPlugin
 
-_OURS = re.compile(r"(tokenize|index|merge)-[0-9a-f]+")
+_OURS = re.compile(r"(count|tokenize|copy|shuffle|index|merge)-[0-9a-f]+")
 
 
 class CountForgotten(SchedulerPlugin):
