@@ -7,12 +7,14 @@ from dasktok.engines.fast_bpe import FastBPE
 from dasktok.engines.probe import first_difference, probe, probe_texts
 from dasktok.engines.recipe import Recipe
 from dasktok.engines.reference import Backend
+from dasktok.engines.words import word_engine
 
 REFERENCE = "reference"
 
 # In order of preference. Each raises NotSupported for a tokenizer that is not on its allow-list.
 FAST_ENGINES: dict[str, Callable[[bytes, Recipe, Backend], Engine]] = {
     "fastokens": FastBPE,
+    "words": word_engine,
 }
 
 
@@ -24,7 +26,7 @@ def choose_engine(spec: bytes, recipe: Recipe, reference: Backend) -> tuple[str,
         try:
             engine = build(spec, recipe, reference)
         except NotSupported as obstacle:
-            obstacles.append(str(obstacle))
+            obstacles.append(f"for {name}, {obstacle}")
             continue
         text = first_difference(texts, probe(engine, texts), probe(reference, texts))
         if text is None:

@@ -1,6 +1,6 @@
 """What every engine takes, gives and raises."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol, Self
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from dasktok.errors import InputError
 from dasktok.tokens import running_total
+
+TEXTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class Encoded:
 class Engine(Protocol):
     def encode(self, texts: list[str]) -> Encoded:
         """Each text's ids, less those that the Recipe lists. Safe to call from several threads."""
+
+
+def small_batches(texts: list[str], enough_characters: int) -> Iterator[list[str]]:
+    """The texts in runs that bound an engine's working memory."""
+    start = characters = 0
+    for end, text in enumerate(texts, 1):
+        characters += len(text)
+        if characters >= enough_characters or end - start == TEXTS_AT_ONCE or end == len(texts):
+            yield texts[start:end]
+            start, characters = end, 0
 
 
 class NotSupported(Exception):

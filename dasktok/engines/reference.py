@@ -1,17 +1,15 @@
 """The reference engine, and every other use of the `tokenizers` library."""
 
 import os
-from collections.abc import Iterator
 from typing import Self
 
 import msgspec
 
-from dasktok.engines.engine import Encoded, UnencodableText
+from dasktok.engines.engine import Encoded, UnencodableText, small_batches
 from dasktok.errors import TokenizerError
 
 # The library holds some 150 bytes for each character that it is given at once.
 CHARACTERS_AT_ONCE = 128 * 1024
-TEXTS_AT_ONCE = 4096
 
 
 class _Model(msgspec.Struct):
@@ -77,7 +75,7 @@ class Backend:
 
     def encode(self, texts: list[str]) -> Encoded:
         try:
-            return Encoded.join([self._encode_at_once(batch) for batch in _small_batches(texts)])
+            return Encoded.join([self._encode_at_once(batch) for batch in small_batches(texts, CHARACTERS_AT_ONCE)])
         except Exception:  # the library raises bare Exceptions, and does not say for which text
             for index, text in enumerate(texts):
                 try:
@@ -86,18 +84,17 @@ class Backend:
                     raise UnencodableText.explain(index, text, error) from error
             raise
 
+    def normalize(self, text: str) -> str:
+        normalizer = self._tokenizer.normalizer
+        return text if normalizer is None else normalizer.normalize_str(text)
+
+    def pre_tokenize(self, text: str) -> list[str]:
+        """The parts of the normalized text that the model is given."""
+        return [part for part, _ in self._tokenizer.pre_tokenizer.pre_tokenize_str(self.normalize(text))]
+
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
 
     def _encode_at_once(self, texts: list[str]) -> Encoded:
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return Encoded.from_lists([encoding.ids for encoding in encodings])
-
-
-def _small_batches(texts: list[str]) -> Iterator[list[str]]:
-    start = characters = 0
-    for end, text in enumerate(texts, 1):
-        characters += len(text)
-        if characters >= CHARACTERS_AT_ONCE or end - start == TEXTS_AT_ONCE or end == len(texts):
-            yield texts[start:end]
-            start, characters = end, 0
