@@ -1,4 +1,4 @@
-"""A tokenizer.json for each family that the fast engines take."""
+"""A tokenizer.json for each family that the word engine takes."""
 
 import json
 from collections.abc import Iterable
@@ -7,6 +7,9 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
+from benchmarks.bench import WORK
+
+FOLDER = WORK / "tokenizers"
 MARK = "▁"
 PUBLISHED = {
     "BERT uncased": "google-bert/bert-base-uncased",
@@ -18,10 +21,10 @@ TRAINED = "Llama-2-style BPE"
 TRAINING_ROWS_APART = 20
 
 
-def family_tokenizers(prose: Path, folder: Path) -> list[tuple[str, Path]]:
-    """(family, tokenizer.json), made once in `folder`. Llama 2 is gated, so one like it is trained on the prose."""
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = {family: folder / f"{family.lower().replace(' ', '-')}.json" for family in (TRAINED, *PUBLISHED)}
+def family_tokenizers(prose: Path) -> list[tuple[str, Path]]:
+    """(family, tokenizer.json), made once and kept. Llama 2 is gated, so one like it is trained on the prose."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    paths = {family: FOLDER / f"{family.lower().replace(' ', '-')}.json" for family in (TRAINED, *PUBLISHED)}
     for family, path in paths.items():
         if not path.exists():
             _build(family, prose).backend_tokenizer.save(str(path))

@@ -7,6 +7,7 @@ from benchmarks.scenarios.bucket import with_latency
 from benchmarks.scenarios.command import whole_command
 from benchmarks.scenarios.datatrove import against_datatrove
 from benchmarks.scenarios.engine import against_engine_alone
+from benchmarks.scenarios.families import other_families
 from benchmarks.scenarios.inputs import forecasts, other_kinds, ten_times
 from benchmarks.scenarios.inspect import one_step
 from benchmarks.scenarios.memory import peak_memory
@@ -25,6 +26,7 @@ SCENARIOS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "tokenizers": against_tokenizers,
     "workers": second_worker,
     "small": small_file,
+    "families": other_families,
     "memory": peak_memory,
     "progress": cost_of_progress,
     "plan": forecasts,

@@ -10,38 +10,16 @@ import pytest
 from dasktok.engines import Recipe, UnencodableText
 from dasktok.engines.choice import choose_engine
 from dasktok.engines.fast_bpe import SPLIT_PATTERNS, FastBPE
-from dasktok.engines.probe import HARD_STRINGS
 from dasktok.engines.reference import Backend
+from tests.support.awkward import CHARACTERS, MARKS, assert_same_ids, awkward_texts
 
 RECIPE = Recipe("test", "", 2**20)
-CHARACTERS = [chr(point) for point in range(0x33500) if not 0xD800 <= point < 0xE000]
-MARKS = [character for character in CHARACTERS if unicodedata.combining(character)]
-SPACES = [character for character in CHARACTERS if character.isspace()]
-FRAGMENTS = [
-    *"aAsStTkK019'’/.<>|[]-_\r\n\t\u017f\u212a\u0130\u01c5\u02b0\u0301\u0338\u0663\u00b2\u1100\u1161\u11a8中é😀",
-    *[" "] * 6,
-    *["  ", "     ", "\r\n", "\n\n", "'s", "'S", "'ll", "'RE", "'ve", "'d", "the", "The", "HTTP", "12345", "x" * 70],
-]
-
-
-def awkward_texts(added_tokens, count=1500):
-    rng = random.Random(0)
-    pools = [FRAGMENTS, added_tokens or FRAGMENTS, CHARACTERS[:256], SPACES, MARKS, CHARACTERS[:0x3400], CHARACTERS]
-    for _ in range(count):
-        chosen = rng.choices(pools, [30, 2, 3, 3, 2, 3, 2], k=rng.randrange(20))
-        yield "".join(rng.choice(pool) for pool in chosen)
-    yield from HARD_STRINGS
-    yield from (f"a   {token}   b\n\n{token}\n" for token in added_tokens)
-    yield from (module.__doc__ for module in (random, json, unicodedata))  # ordinary English
-    yield "".join(rng.choices(FRAGMENTS[:18] + FRAGMENTS[-20:], k=15_000))
 
 
 def assert_exact(spec, as_text=False):
     reference = Backend(spec, as_text)
     fast = FastBPE(reference.spec(), Recipe("test", "", 2**20, special_tokens_as_text=as_text), reference)
-    texts = list(awkward_texts(reference.added_tokens()))
-    results = zip(texts, fast.encode(texts).to_lists(), reference.encode(texts).to_lists(), strict=True)
-    assert [ascii(text[:200]) for text, ours, right in results if ours != right][:5] == []
+    assert_same_ids(fast, reference, list(awkward_texts(reference.added_tokens())))
 
 
 def split(pattern, behavior="Isolated", invert=False):
@@ -76,6 +54,11 @@ def test_published_tokenizers_take_the_fast_path_and_are_exact(load, name):
     loaded = load(name, append_eod=True)
     assert loaded.engine == "fastokens"
     assert_exact(loaded.spec)
+
+
+def test_split_patterns_are_those_of_transformers():
+    mapping = pytest.importorskip("transformers.integrations.gguf.gguf_tokenizer_mapping")
+    assert set(SPLIT_PATTERNS.values()) <= {value for value in vars(mapping).values() if isinstance(value, str)}
 
 
 @pytest.mark.parametrize("family", SPLIT_PATTERNS)

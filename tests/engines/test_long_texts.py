@@ -43,6 +43,8 @@ def encode(loaded, texts):
         ("EleutherAI/pythia-70m", "reference"),
         ("google-bert/bert-base-uncased", "reference"),
         ("google-t5/t5-small", "reference"),
+        ("google-bert/bert-base-uncased", "auto"),
+        ("google-t5/t5-small", "auto"),
     ],
 )
 def test_pieces_give_the_ids_of_the_whole(load, auto, name, engine):

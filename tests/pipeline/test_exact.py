@@ -20,9 +20,9 @@ FAMILIES = {
     "EleutherAI/pythia-70m": "fastokens",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "fastokens",
     "FacebookAI/roberta-base": "fastokens",
-    "google-bert/bert-base-uncased": "reference",
-    "google-t5/t5-small": "reference",
-    "FacebookAI/xlm-roberta-base": "reference",
+    "google-bert/bert-base-uncased": "words",
+    "google-t5/t5-small": "words",
+    "FacebookAI/xlm-roberta-base": "words",
 }
 ROWS = [
     *make_texts(40),

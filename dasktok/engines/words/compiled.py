@@ -21,16 +21,18 @@ ABSENT = -1
 ROOT = 0
 SPACE = 0x20
 
+_njit: Any = numba.njit
+
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """The function cannot allocate. In return no reference to an array is counted, which would take most of its time."""
+    """The function cannot allocate. In return it counts no references to arrays, which would take half its time."""
     try:
-        return numba.njit(function, nogil=True, _nrt=False, cache=True)
+        return _njit(function, nogil=True, _nrt=False, cache=True)
     except RuntimeError:  # no folder to cache in
-        return numba.njit(function, nogil=True, _nrt=False)
+        return _njit(function, nogil=True, _nrt=False)
 
 
-inlined: Any = numba.njit(inline="always")
+inlined = _njit(inline="always")
 
 
 class Strings(NamedTuple):

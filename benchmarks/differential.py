@@ -1,0 +1,75 @@
+"""Compare each family's fast engine with the reference on every row of some files. Exits with 1 if a row differs."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from benchmarks.families import family_tokenizers
+from dasktok.engines import load_tokenizer
+from dasktok.engines.choice import FAST_ENGINES
+from dasktok.engines.long_texts import PiecewiseEngine
+from dasktok.engines.reference import Backend
+from dasktok.job import Job
+
+BATCH_BYTES = 1_000_000
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.differential", description=__doc__)
+    parser.add_argument("corpus", type=Path, metavar="DIR", help="holds prose.jsonl and mixed.jsonl")
+    parser.add_argument("--files", nargs="+", default=["prose.jsonl", "mixed.jsonl"], help="which to read (both)")
+    parser.add_argument("--only", nargs="+", metavar="FAMILY", help="such as T5 (all)")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take one megabyte in N (1)")
+    arguments = parser.parse_args()
+
+    tokenizers = dict(family_tokenizers(arguments.corpus / "prose.jsonl"))
+    if unknown := set(arguments.only or ()) - set(tokenizers):
+        parser.error(f"no family {', '.join(unknown)}: choose from {', '.join(tokenizers)}")
+    different = 0
+    for family in arguments.only or tokenizers:
+        for name in arguments.files:
+            tally = _compare(tokenizers[family], _batches(arguments.corpus / name, arguments.every))
+            megabytes = tally["bytes"] / 1e6
+            print(
+                f"{family}, {name}: {tally['different']:,} of {tally['rows']:,} rows differ ({megabytes:.0f} MB); "
+                f"{megabytes / tally['fast']:.1f} against {megabytes / tally['reference']:.1f} MB for a CPU second",
+                flush=True,
+            )
+            different += tally["different"]
+    return int(different > 0)
+
+
+def _batches(file: Path, every: int) -> Iterator[list[bytes]]:
+    with file.open("rb") as data:
+        for number, lines in enumerate(iter(lambda: data.readlines(BATCH_BYTES), [])):
+            if number % every == 0:
+                yield lines
+
+
+def _compare(tokenizer: Path, batches: Iterator[list[bytes]]) -> Counter:
+    loaded = load_tokenizer(Job(input=("-",), output_prefix="-", tokenizer=str(tokenizer), append_eod=False))
+    if loaded.engine not in FAST_ENGINES:
+        sys.exit(f"{tokenizer}: {loaded.reason}")
+    reference = Backend(loaded.spec)
+    fast = PiecewiseEngine(FAST_ENGINES[loaded.engine](loaded.spec, loaded.recipe, reference))
+    tally: Counter = Counter()
+    for lines in batches:
+        texts = [msgspec.json.decode(line)["text"] for line in lines]
+        started = time.process_time()
+        ours = fast.encode(texts)
+        between = time.process_time()
+        right = reference.encode(texts)
+        tally.update(fast=between - started, reference=time.process_time() - between)
+        different = sum(not np.array_equal(ours[row], right[row]) for row in range(len(texts)))
+        tally.update(different=different, rows=len(texts), bytes=sum(map(len, lines)))
+    return tally
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""The families beyond GPT-2: the fast path on a whole file, against the reference on rows from all over it."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.bench import Bench, Finding
+from benchmarks.families import TRAINED, family_tokenizers
+from dasktok.engines import load_tokenizer
+from dasktok.engines.fast_bpe import SPLIT_PATTERNS
+from dasktok.job import Job
+
+PART_BYTES = 10_000_000
+# The family's target, and its end token, which a tokenizer.json does not name.
+TIMED = {TRAINED: (15, "</s>"), "BERT uncased": (8, "[SEP]"), "T5": (4, "</s>"), "XLM-R": (4, "</s>")}
+
+
+def timed_families(bench: Bench) -> list[tuple[str, Path, Path]]:
+    """Each family with its tokenizer.json and the file that its target is set on."""
+    tokenizers = dict(family_tokenizers(bench.prose))
+    return [(family, tokenizers[family], bench.mixed if family == TRAINED else bench.prose) for family in TIMED]
+
+
+def other_families(bench: Bench) -> Iterator[Finding]:
+    for name, pattern in SPLIT_PATTERNS.items():
+        engine = _engine_for_pattern(bench, pattern)
+        yield Finding(f"{name}'s split pattern", engine, "the fast path", engine != "reference")
+
+    for family, tokenizer, file in timed_families(bench):
+        target, end = TIMED[family]
+        part, flags = _part(bench, file), ("--eod-token", end)
+        whole = bench.dasktok(file, *flags, tokenizer=tokenizer)
+        fast = bench.dasktok(part, *flags, tokenizer=tokenizer, repeats=1)
+        slow = bench.dasktok(part, *flags, "--engine", "reference", tokenizer=tokenizer)
+        rate, slow_rate = (
+            path.stat().st_size / 1e6 / run.steady_seconds for path, run in [(file, whole), (part, slow)]
+        )
+        ratio, same = rate / slow_rate, fast.crc == slow.crc and fast.report["engine"] != "reference"
+        yield Finding(
+            f"{family}, {file.name}: {whole.report['engine']}; reference", f"{rate:.0f}; {slow_rate:.1f} MB/s"
+        )
+        yield Finding("  ratio of steady rates", f"{ratio:.1f}×", f"{target}× or more", ratio >= target)
+        yield Finding("  ids of the part", "equal" if same else "different", "equal", same)
+
+
+def _part(bench: Bench, file: Path) -> Path:
+    part = bench.scratch / f"part-of-{file.name}"
+    if not part.exists():
+        with file.open("rb") as rows, part.open("wb") as kept:
+            kept.writelines(itertools.islice(rows, 0, None, max(1, file.stat().st_size // PART_BYTES)))
+    return part
+
+
+def _engine_for_pattern(bench: Bench, pattern: str) -> str:
+    """For GPT-2's vocabulary under that pattern, as the models' own tokenizers are gated or large."""
+    steps = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
+        {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False},
+    ]
+    spec = json.loads(Path(bench.tokenizer_json).read_bytes())
+    path = bench.scratch / "pattern.json"
+    path.write_text(json.dumps({**spec, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}))
+    return load_tokenizer(Job(input=("-",), output_prefix="-", tokenizer=str(path), append_eod=False)).engine
