@@ -34,18 +34,20 @@ def step(function: Callable[..., Any], *values: Any) -> Callable[..., Delayed]:
 
 def _returning_failure(function: Callable[..., Any], *values: Any) -> Any:
     hand_back_if_unfit()
+    # Only this thread can ask Dask which task it runs, and the thread that reads ahead checks too.
+    stop_this_task = functools.partial(stop_if_cancelled, get_worker().get_current_task())
     # Raised, an expected failure would make the worker log a traceback.
     try:
-        with interruptible(stop_if_cancelled):
+        with interruptible(stop_this_task):
             return function(*values)
     except DasktokError as error:
         return error
 
 
-def stop_if_cancelled() -> None:
+def stop_if_cancelled(key: Any = None) -> None:
     """Dask never interrupts a running task, so a long one asks between batches."""
     worker = get_worker()
-    task = worker.state.tasks.get(worker.get_current_task())
+    task = worker.state.tasks.get(key or worker.get_current_task())
     if task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed"):
         raise ClusterError("A worker was told to stop.")
 
