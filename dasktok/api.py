@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from dasktok.clusters.detach import Detached
     from dasktok.clusters.kept import KeptCluster
     from dasktok.job import Job
-    from dasktok.joining.request import Request
+    from dasktok.joining.request import MergeRequest
     from dasktok.pipeline.forecast import Forecast
     from dasktok.pipeline.prepare import Loading
     from dasktok.pipeline.report import Report
@@ -30,10 +29,7 @@ if TYPE_CHECKING:
     from dasktok.reading.show import Document
     from dasktok.reading.verify import Verdict
     from dasktok.runs.examples import Inspection
-    from dasktok.staging.download import Staged
-
-# In a notebook, importing Hugging Face's libraries complains of widgets that dasktok does not use.
-warnings.filterwarnings("ignore", "IProgress not found")
+    from dasktok.staging import Staged
 
 
 def tokenize(input: Any = None, *, client: Any = None, **options: Any) -> Dataset:
@@ -85,14 +81,14 @@ def merge(
 
         data = dasktok.merge(["out/web", "out/books"], output_prefix="out/all", shuffle=True)
     """
-    from dasktok.joining.request import Request
+    from dasktok.joining.request import MergeRequest
 
     with console_logging():
         client = _client(client, options)
-        return _dataset(run_merge(Request.of(datasets, options), client))
+        return _dataset(run_merge(MergeRequest.of(datasets, options), client))
 
 
-def run_merge(request: "Request", client: Any = None) -> "Report":
+def run_merge(request: "MergeRequest", client: Any = None) -> "Report":
     from dasktok.progress.tracker import Tracker
 
     with _shown(tracker := Tracker(request.job.output_prefix), request.job.log_interval):
@@ -144,7 +140,7 @@ def plan(input: Any = None, *, client: Any = None, **options: Any) -> "Forecast"
 def stage(input: Any = None, **options: Any) -> "Staged":
     """Download the remote input and the tokenizer of `tokenize` with the same arguments, which then uses the copies."""
     from dasktok.progress.tracker import Tracker
-    from dasktok.staging.download import stage_job
+    from dasktok.staging import stage_job
 
     _client(None, options)
     job = _job(input, options)[0]

@@ -69,6 +69,8 @@ def text(raw: Any) -> str:
     value = os.fspath(raw) if isinstance(raw, os.PathLike) else raw
     if not isinstance(value, str) or not value:
         raise ValueError("expected some text")
+    if "\0" in value:
+        raise ValueError("it holds a NUL character")
     return value
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,11 @@ forget_real_accounts()
 
 for variable in [name for name in os.environ if name.startswith("DASKTOK_")]:
     del os.environ[variable]
+
+# Under `&` or nohup these are ignored, which the processes that tests signal would inherit. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_addoption(parser):

@@ -24,9 +24,9 @@ def tokenize(given: dict[str, Any]) -> int:
 
 def merge(given: dict[str, Any]) -> int:
     from dasktok import api
-    from dasktok.joining.request import Request
+    from dasktok.joining.request import MergeRequest
 
-    request = Request.of(given.pop("datasets"), given)
+    request = MergeRequest.of(given.pop("datasets"), given)
     return _lead_or_serve(request.job, lambda client: api.run_merge(request, client))
 
 

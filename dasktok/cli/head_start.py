@@ -55,7 +55,7 @@ def _load(job: Job, unused: Connection, result: Connection) -> None:
     with contextlib.suppress(Exception):
         from dasktok.engines import load_tokenizer
         from dasktok.pipeline.prepare import completed
-        from dasktok.staging.records import staged_tokenizer
+        from dasktok.sources.staged import staged_tokenizer
 
         result.send(load_tokenizer(completed(job), staged_tokenizer(job)))
 

@@ -44,7 +44,7 @@ def call(command: Sequence[str], script: str = "") -> str:
     return done.stdout.decode(errors="replace")
 
 
-class Batch:
+class BatchSystem:
     """The jobs of one name, on a system that is asked nothing: a job is known only by its workers."""
 
     def __init__(self, kind: str, job_name: str) -> None:
@@ -73,7 +73,7 @@ class Batch:
         self.cancel(known)
 
 
-class Slurm(Batch):
+class Slurm(BatchSystem):
     def __init__(self, job_name: str) -> None:
         super().__init__("slurm", job_name)
         self._ours = [f"--name={job_name}", f"--user={os.getuid()}"]

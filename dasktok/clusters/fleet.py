@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dasktok.clusters.batch import Batch, Listed
+from dasktok.clusters.batch import BatchSystem, Listed
 from dasktok.clusters.diagnosis import explained
 from dasktok.errors import ClusterError
 from dasktok.progress.tracker import QueueState
@@ -50,7 +50,7 @@ class BatchJob:
 class Fleet:
     """Used by one thread, but for `state` and `progressed`."""
 
-    def __init__(self, batch: Batch, script: Callable[[str], str], log_file: Callable[[str], Path]) -> None:
+    def __init__(self, batch: BatchSystem, script: Callable[[str], str], log_file: Callable[[str], Path]) -> None:
         self._batch, self._script, self._log_file = batch, script, log_file
         self._names = (f"{batch.job_name}-{number}" for number in itertools.count())
         self._jobs: dict[str, BatchJob] = {}

@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client, Scheduler, SpecCluster
 
 from dasktok.clusters.base import LOOPBACK, SCHEDULER_OPTIONS, Cluster
-from dasktok.clusters.batch import Batch, Slurm
+from dasktok.clusters.batch import BatchSystem, Slurm
 from dasktok.clusters.fleet import Fleet, Seen
 from dasktok.clusters.keys import PREFIX, throwaway_keys
 from dasktok.clusters.resources import FILE
@@ -34,7 +34,7 @@ class Queued(Cluster):
         super().__init__()
         self._kind, self._jobs, self._settings, self._processes = kind, jobs, settings, settings["processes"]
         self.job_name = f"dasktok-{secrets.token_hex(6)}"
-        self._batch = Slurm(self.job_name) if kind == "slurm" else Batch(kind, self.job_name)
+        self._batch = Slurm(self.job_name) if kind == "slurm" else BatchSystem(kind, self.job_name)
         self._script = functools.partial(worker_script, kind, settings, self.job_name)
         self._fleet: Fleet | None = None
         self._requested: int | None = None  # stands for a run's work until its first stage begins

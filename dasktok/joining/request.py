@@ -14,7 +14,7 @@ OWN = ("format", "tokenizer", "columns")
 
 
 @dataclass(frozen=True)
-class Request:
+class MergeRequest:
     job: Job  # its `input` names the datasets
     format: str | None
     tokenizer: str | None

@@ -21,7 +21,7 @@ from dasktok.formats.manifest import ENDING, beside
 from dasktok.job import Job
 from dasktok.joining.accounts import history, totals_by_member
 from dasktok.joining.copying import Range, Target, copy_range, require_checksum
-from dasktok.joining.request import Request
+from dasktok.joining.request import MergeRequest
 from dasktok.joining.survey import Member, Side, Stem, Survey, survey
 from dasktok.pipeline.context import Context, Supplied
 from dasktok.pipeline.estimate import check_fits
@@ -54,20 +54,20 @@ def _hash(*values: Any) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values, order="sorted"))
 
 
-def _key(request: Request) -> str:
+def _key(request: MergeRequest) -> str:
     job = request.job
     asked = request.format, request.tokenizer, request.columns, job.shuffle, job.seed, job.tokens_per_file
     return _hash([absolute(name).removesuffix(ENDING) for name in job.input], asked)
 
 
-def merge_datasets(request: Request, tracker: Tracker, client: Any) -> Report:
+def merge_datasets(request: MergeRequest, tracker: Tracker, client: Any) -> Report:
     with keeping_logs(request.job.log_dir) as files:
         supply = Joining(request)
         return run_flow(supply.job, lambda: supply, tracker, client, files)
 
 
 class Joining:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: MergeRequest) -> None:
         self._request, workspace = request, Workspace(absolute(request.job.output_prefix))
         cut_off = workspace.store.stat(workspace.journal) and not workspace.store.stat(workspace.prefix + ENDING)
         saved = workspace.load(workspace.survey, _Saved) if cut_off else None

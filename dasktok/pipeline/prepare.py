@@ -17,7 +17,7 @@ from dasktok.formats import FORMATS
 from dasktok.job import Job
 from dasktok.options import Decides
 from dasktok.sources import Reading, Source, Transform, check, hold, resolve
-from dasktok.staging.records import staged_tokenizer
+from dasktok.sources.staged import staged_tokenizer
 from dasktok.stores import absolute
 from dasktok.units import counted, readable_size
 
@@ -82,6 +82,8 @@ def completed(job: Job) -> Job:
 
 def find_input(job: Job, python_input: Any) -> tuple[Source, Reading]:
     reading = dataclasses.replace(Reading.of(job), transform=Transform.of(job.transform) if job.transform else None)
+    if job.count and not job.shuffle:  # a bad row is judged later, as it may lie beyond the count
+        reading = dataclasses.replace(reading, on_bad_row="skip")
     if python_input is not None:
         source = hold(python_input, job.split, reading)
         log.info("Input      %s", source.files[0].name)

@@ -1,7 +1,6 @@
 """The Supply of `dasktok tokenize`: shards made from text. That of `dasktok merge` is in `joining`."""
 
 import functools
-from dataclasses import replace
 
 from dasktok.pipeline.accounts import check_counts, history, inputs_of
 from dasktok.pipeline.context import Context, Supplied
@@ -47,14 +46,12 @@ class TextSupply:
         )
 
     def _work(self, run: Context, plan: Plan) -> Work:
-        tokenizer, reading = self._prepared.tokenizer, self._prepared.reading
-        if run.job.count and not run.job.shuffle:  # a bad row is judged later, as it may lie beyond the count
-            reading = replace(reading, on_bad_row="skip")
+        tokenizer = self._prepared.tokenizer
         return Work(
             run_id=run.tracker.run_id,
             plan_id=plan.id,
             workspace=run.workspace,
-            reading=reading,
+            reading=self._prepared.reading,
             recipe=tokenizer.recipe,
             engine="reference" if plan.mismatch else tokenizer.engine,
             dtype=run.dtype.name,

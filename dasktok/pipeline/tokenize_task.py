@@ -38,7 +38,7 @@ SHARD_BYTES = 96 << 20  # a share with more tokens than this is stored as severa
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedBatch:
     """One batch as tokens, and what it adds to its file's counts."""
 
     rows: Rows
@@ -56,7 +56,7 @@ def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
     return Encoder(recipe, spec, engine)
 
 
-def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iterator[Encoded]:
+def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iterator[EncodedBatch]:
     """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
     for share in shares:
@@ -71,7 +71,7 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
             counts = _counts(encoder, span, placed, columns, text_bytes)
             effort = Effort(batch.stored_bytes, reading=arrived - asked, encoding=time.perf_counter() - arrived)
             ids = (batch.ids or [""] * len(batch.rows)) if work.reading.id_column else None
-            yield Encoded(Rows(columns, *places, sides, ids), counts, batch.skipped, effort)
+            yield EncodedBatch(Rows(columns, *places, sides, ids), counts, batch.skipped, effort)
             asked = time.perf_counter()
 
 
@@ -137,7 +137,7 @@ def _counts(
     )
 
 
-def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
+def store_share(work: Work, share: Share, batches: Iterable[EncodedBatch]) -> Record:
     """The share's record: the one in the store if it is sound, or else a new one."""
     with within(Scope(work.run_id)):
         record = recorded(work.workspace, work.plan_id, share.name, lambda: _made(work, share, batches))
@@ -146,7 +146,7 @@ def store_share(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
         return record
 
 
-def _made(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
+def _made(work: Work, share: Share, batches: Iterable[EncodedBatch]) -> Record:
     log.debug("Began %s.", share)
     try:
         record = _unpack(work, share) if needs_unpacking(work, share) else _write_shards(work, share, batches)
@@ -166,7 +166,7 @@ def _unpack(work: Work, share: Share) -> Record:
     return Record(share.name, work.run_id, work.engine, spools=tuple(spools))
 
 
-def _write_shards(work: Work, share: Share, batches: Iterable[Encoded]) -> Record:
+def _write_shards(work: Work, share: Share, batches: Iterable[EncodedBatch]) -> Record:
     attempt = f"{share.partition.index:06}-{secrets.token_hex(4)}"
     reporter = Reporter(work.run_id, share.name, work.report_seconds)
     counts: dict[int, Counts] = {}

@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -61,6 +62,8 @@ class ConsoleHandler(logging.Handler):
 @contextlib.contextmanager
 def console_logging() -> Iterator[Console]:
     """Show dasktok's messages for the time being, unless the `dasktok` logger already has a handler."""
+    if "ipykernel" in sys.modules:  # there, importing Hugging Face's libraries asks for widgets that are not used
+        warnings.filterwarnings("ignore", "IProgress not found")
     with contextlib.ExitStack() as stack:
         with _choosing:
             ours = next((handler for handler in LOGGER.handlers if isinstance(handler, ConsoleHandler)), None)

@@ -124,11 +124,8 @@ class Dataset:
         return describe(self._location, self._location)._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (
-            self._location,
-            self.report,
-            self._tokenizer,
-        )  # a data loader's process maps the files for itself
+        # A data loader's process maps the files for itself.
+        return Dataset, (self._location, self.report, self._tokenizer)
 
     def _find(self, document: SupportsIndex) -> tuple[int, int]:
         """Which file holds a document, and its number there."""

@@ -14,8 +14,8 @@ from dasktok.sources.rows import (
     Batch,
     Reading,
     Row,
+    RowProblem,
     Skipped,
-    Unreadable,
     as_cell,
     as_id,
     describe,
@@ -45,7 +45,7 @@ class Batcher:
         try:
             own_id = as_id(lookup(row, reading.id_column), reading.id_column) if reading.id_column else ""
             cells = [_transformed(row, reading.transform)] if reading.transform else self._select(row)
-        except Unreadable as reason:
+        except RowProblem as reason:
             self.reject(line, reason)
             return
         if reading.transform and cells[0] is None:
@@ -133,15 +133,15 @@ def _transformed(row: Row, transform: Callable[[Row], Cell]) -> Cell:
         result: object = transform(row)
     except MemoryError:
         raise
-    except Exception as error:
-        raise Unreadable(f"the transform raised {type(error).__name__}: {str(error)[:200]}") from None
+    except (Exception, SystemExit) as error:  # an exit would take the worker with it
+        raise RowProblem(f"the transform raised {type(error).__name__}: {str(error)[:200]}") from None
     if result is None or isinstance(result, str):
         return result and str.__str__(result)
     if not isinstance(result, list):
-        raise Unreadable(f"the transform returned {describe(result)}, not text, a list of texts or None")
+        raise RowProblem(f"the transform returned {describe(result)}, not text, a list of texts or None")
     for item in result:
         if not isinstance(item, str):
-            raise Unreadable(f"the transform returned a list with {describe(item)} in it, not only text")
+            raise RowProblem(f"the transform returned a list with {describe(item)} in it, not only text")
     return list(map(str.__str__, result))  # plain strings in a list that the transform cannot change later
 
 

@@ -27,9 +27,8 @@ def check_unchanged(job: Job, source: Source) -> None:
 
 
 def _can_change(file: InputFile) -> bool:
-    return (
-        bool(file.copy_version or file.version) and not file.is_held and not file.url.startswith("hf://")
-    )  # those are pinned to a commit
+    is_pinned = file.url.startswith("hf://")  # to a commit
+    return bool(file.copy_version or file.version) and not file.is_held and not is_pinned
 
 
 def _changed(file: InputFile) -> InputError:

@@ -11,7 +11,7 @@ from dasktok.sources.batching import Batcher
 from dasktok.sources.column_errors import no_such_column
 from dasktok.sources.content import Content
 from dasktok.sources.partitions import Span
-from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, Unreadable, as_cell, as_id
+from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, RowProblem, as_cell, as_id
 from dasktok.tokens import Cell
 
 _ALWAYS_CELLS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
@@ -77,7 +77,7 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
     """Take the rows together, or else halve them until the bad ones stand alone."""
     try:
         if table.nbytes > MAX_ROW_BYTES:
-            raise Unreadable(TOO_BIG)
+            raise RowProblem(TOO_BIG)
         if reading.transform:
             for row in _values(table, "the row"):
                 batcher.add(row, batcher.row)
@@ -87,7 +87,7 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
         ids = [as_id(value, name) for value in _values(table.column(name), repr(name))] if name else ()
         batcher.extend(cells, range(batcher.row, batcher.row + len(table)), ids)
         return
-    except Unreadable as reason:
+    except RowProblem as reason:
         if len(table) == 1:
             batcher.reject(batcher.row, reason)
             return
@@ -102,7 +102,7 @@ def _cells(array: pa.Array, column: str) -> list[Cell]:
         try:
             array = array.cast(pa.large_list(pa.large_string()))
         except pa.ArrowInvalid:
-            raise Unreadable(f"{column!r} is not valid UTF-8") from None
+            raise RowProblem(f"{column!r} is not valid UTF-8") from None
     values = _values(array, repr(column))
     return values if array.type in _ALWAYS_CELLS else [as_cell(value, column) for value in values]
 
@@ -111,7 +111,7 @@ def _values(data: pa.Array | pa.RecordBatch, what: str) -> list[Any]:
     try:
         values: list[Any] = data.to_pylist()
     except UnicodeDecodeError:
-        raise Unreadable(f"{what} is not valid UTF-8") from None
+        raise RowProblem(f"{what} is not valid UTF-8") from None
     except (ValueError, OverflowError) as error:
-        raise Unreadable(f"{what} holds a value that Python cannot ({error})") from None
+        raise RowProblem(f"{what} holds a value that Python cannot ({error})") from None
     return values

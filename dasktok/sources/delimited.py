@@ -18,7 +18,7 @@ from dasktok.sources.content import Content
 from dasktok.sources.files import InputFile
 from dasktok.sources.lines import OVERSIZED, split_lines
 from dasktok.sources.partitions import Span
-from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, Row, Unreadable, not_text
+from dasktok.sources.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, Row, RowProblem, not_text
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _TO_CLOSING_QUOTE = re.compile(rb'[^"]*+(?:""[^"]*+)*+"')
 Lines = Iterator[tuple[int, bytes]]
 
 
-class _Lost(Unreadable):
+class _Lost(RowProblem):
     """A bad row whose end is in doubt."""
 
 
@@ -59,7 +59,7 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
         if line.strip(b"\r\n") and (header.separator == _NO_SEPARATOR or line.strip(b" \r\n")):
             try:
                 batcher.add(_row(split_row(line, lines, header.separator), header, places, reading), number)
-            except Unreadable as reason:
+            except RowProblem as reason:
                 batcher.reject(number, reason, can_skip=not isinstance(reason, _Lost))
         if lines.size - taken >= BATCH_BYTES:
             yield batcher.take(lines.count, content.position)
@@ -82,7 +82,7 @@ def split_row(line: bytes, lines: Lines, separator: bytes) -> list[bytes]:
         raise _Lost(TOO_BIG)
     if b'"' not in line:
         return line.rstrip(b"\r\n").split(separator)
-    cells, at, size, problem = [], 0, len(line), Unreadable
+    cells, at, size, problem = [], 0, len(line), RowProblem
     while True:
         if line.startswith(b'"', at):
             held, at = bytearray(), at + 1
@@ -162,7 +162,7 @@ def _readings_of(early: list[bytes], number: int) -> list[_Header]:
     headers = []
     for separator in _SEPARATORS if early[number].strip() else ():
         rest = iter(list(enumerate(early))[number + 1 :])
-        with suppress(Unreadable):
+        with suppress(RowProblem):
             names = [cell.decode(errors="replace").strip() for cell in split_row(early[number], rest, separator)]
             last_line = next(rest, (len(early), b""))[0] - 1
             headers.append(_Header(names, separator if len(names) > 1 else _NO_SEPARATOR, last_line))
@@ -190,7 +190,7 @@ def _places(header: _Header, file: InputFile, reading: Reading) -> dict[str, int
 def _row(cells: list[bytes], header: _Header, places: dict[str, int], reading: Reading) -> Row:
     if any(cells[len(header.names) :]):
         separator = header.separator.decode()
-        raise Unreadable(
+        raise RowProblem(
             f"it has {len(cells)} cells and the header {len(header.names)} (quote cells that hold {separator!r})"
         )
     row: Row = {}

@@ -19,8 +19,8 @@ from dasktok.sources.rows import (
     TOO_BIG,
     Reading,
     Row,
+    RowProblem,
     SpeltNumber,
-    Unreadable,
     as_id,
     describe,
     lookup,
@@ -34,7 +34,7 @@ _ROWS_SEARCHED_FOR_NAMES = 1000
 _BLANK = b" \t\r\n"
 
 
-class Malformed(Unreadable):
+class Malformed(RowProblem):
     """The row is not JSON at all."""
 
 
@@ -54,7 +54,7 @@ def add_rows(batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading:
             try:
                 if in_array or rows[done].removeprefix(b"\xef\xbb\xbf").strip(_BLANK):
                     batcher.add(decode_carefully(rows[done], reading), lines[done])
-            except Unreadable as reason:
+            except RowProblem as reason:
                 batcher.reject(lines[done], reason, can_skip=not (in_array and isinstance(reason, Malformed)))
             done += 1
 
@@ -98,7 +98,7 @@ def _row_type(leaves: Collection[tuple[tuple[str, ...], Any]]) -> Any:
 
 def decode_carefully(data: bytes, reading: Reading) -> Row:
     if data is OVERSIZED:
-        raise Unreadable(TOO_BIG)
+        raise RowProblem(TOO_BIG)
     with suppress(UnicodeDecodeError):
         return _parse(data.decode())
     # Stray bytes matter only inside a wanted column, and only there do two ways of standing in for them differ.
@@ -126,16 +126,16 @@ def _parse(text: str) -> Row:
         problem = error.msg.removesuffix(" at")
         raise Malformed(f"the row is not one whole JSON value ({problem} at character {error.pos + 1})") from None
     except RecursionError:
-        raise Unreadable("its JSON is nested too deeply (the limit is about 1,000 levels)") from None
+        raise RowProblem("its JSON is nested too deeply (the limit is about 1,000 levels)") from None
     if not isinstance(row, dict):
-        raise Unreadable(f"the row holds {describe(row)}, not a JSON object")
+        raise RowProblem(f"the row holds {describe(row)}, not a JSON object")
     return row
 
 
 def column_names(rows: Iterable[bytes]) -> list[str]:
     names: dict[str, None] = {}
     for row in islice(rows, _ROWS_SEARCHED_FOR_NAMES):
-        with suppress(Unreadable, RecursionError):
+        with suppress(RowProblem, RecursionError):
             names |= dict.fromkeys(_leaves(_parse(row.decode(errors="replace"))))
     return list(names)
 

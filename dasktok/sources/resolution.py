@@ -7,13 +7,12 @@ from dasktok.job import Job
 from dasktok.options import as_flag
 from dasktok.sources import huggingface, listing
 from dasktok.sources.files import InputFile, Source
+from dasktok.sources.staged import staged_input
 from dasktok.stores import absolute, redacted, store_for
 
 
 def resolve(job: Job) -> Source:
     """The files of all the inputs, in the order given. A staged copy stands in for a remote input."""
-    from dasktok.staging.records import staged_input  # which imports this package
-
     parts = [(is_remote(given) and staged_input(job, given)) or resolve_original(job, given) for given in job.input]
     for name in ("split", "dataset_config", "data_files", "revision"):
         if getattr(job, name) and not any(part.dataset for part in parts):

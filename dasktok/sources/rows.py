@@ -117,13 +117,13 @@ class BadRow(InputError):
         return f"{self.span.file.name}, {place}{origin}: {self.reason}. Mend or remove it, then run again."
 
 
-class Unreadable(Exception):
+class RowProblem(Exception):
     """Why a row is bad, said by code that does not know which row it is."""
 
 
-def not_text(what: str, reading: Reading) -> Unreadable:
+def not_text(what: str, reading: Reading) -> RowProblem:
     encoding = (reading.encoding or "utf-8").upper()
-    return Unreadable(f"{what} is not valid {encoding} (if the file is in another encoding, name it with --encoding)")
+    return RowProblem(f"{what} is not valid {encoding} (if the file is in another encoding, name it with --encoding)")
 
 
 class SpeltNumber(float):
@@ -145,7 +145,7 @@ def lookup(row: Row, column: str) -> Any:
         if value is None or value is ABSENT:
             return ABSENT
         if not isinstance(value, dict):
-            raise Unreadable(f"{column!r} leads through {describe(value)}, not an object")
+            raise RowProblem(f"{column!r} leads through {describe(value)}, not an object")
         value = value.get(key, ABSENT)
     return value
 
@@ -154,7 +154,7 @@ def as_id(value: object, column: str) -> str:
     if value is None or value is ABSENT:
         return ""
     if isinstance(value, dict | list):
-        raise Unreadable(f"{column!r} holds {describe(value)}, not an id")
+        raise RowProblem(f"{column!r} holds {describe(value)}, not an id")
     if isinstance(value, bytes):
         return value.hex()
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -164,10 +164,10 @@ def as_cell(value: object, column: str) -> Cell:
     if value is None or isinstance(value, str):
         return value
     if not isinstance(value, list):
-        raise Unreadable(f"{column!r} holds {describe(value)}, not text")
+        raise RowProblem(f"{column!r} holds {describe(value)}, not text")
     for item in value:
         if not isinstance(item, str):
-            raise Unreadable(f"{column!r} holds a list with {describe(item)} in it, not only text")
+            raise RowProblem(f"{column!r} holds a list with {describe(item)} in it, not only text")
     return value
 
 

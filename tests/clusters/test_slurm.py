@@ -202,6 +202,29 @@ def test_the_next_run_cancels_what_a_killed_one_left_queued(slurm, unrelated, to
     assert not [*Path().glob(".dasktok-keys*"), *Path().glob("out/*.shards")]
 
 
+@pytest.mark.parametrize("cluster", ["slurm", "local"])
+def test_busy_workers_leave_by_themselves_when_the_driver_is_killed(slurm, cluster):
+    Path("hold").touch()
+    process, children = start_cli("--cluster", cluster, "--workers", 1, "--transform", "holding:text"), []
+    try:
+        assert wait_until(lambda: any(Path().glob("held-*")), 60)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        assert wait_until(lambda: not slurm.jobs() and not any(map(is_alive, children)), 60)
+    finally:
+        process.kill()
+        for child in filter(is_alive, children):
+            child.kill()
+        process.communicate()
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_jobs_follow_the_work_down_and_up(slurm, monkeypatch):
     monkeypatch.setattr(fleet, "SURPLUS_SECONDS", 0)
     with open_cluster(make_job({"cluster": "slurm", "jobs": 4, "cores": 2, "queue": "parked"})) as cluster:

@@ -135,3 +135,10 @@ def test_a_text_keeps_its_side_when_the_corpus_grows(tokenize, shuffle):
 def test_a_side_with_no_tokens_is_an_error(tokenize):
     with pytest.raises(dasktok.DasktokError, match="--validation 1e-09 leaves no token"):
         tokenize(write_jsonl("in.jsonl", TEXTS[:5]), validation=1e-9)
+
+
+def test_a_bad_row_just_past_the_count_does_not_matter_even_in_the_first_batch(tokenize):
+    source = write_jsonl("in.jsonl", ["a", "b", 3, "d"])
+    assert len(tokenize(source, count=2)) == 2
+    with pytest.raises(dasktok.DasktokError, match="line 3"):
+        tokenize(source, count=3, overwrite=True)

@@ -66,6 +66,11 @@ def test_a_transform_filters_and_templates(tokenize):
         tokenize(source, transform=lambda row: str(1 / (row["score"] - 7)), overwrite=True)
 
 
+def test_a_transform_that_exits_is_a_bad_row_and_its_worker_lives(tokenize):
+    with pytest.raises(dasktok.DasktokError, match=r"line 1: the transform raised SystemExit: 3"):
+        tokenize(write_jsonl("in.jsonl", ["a"]), transform=lambda row: sys.exit(3))
+
+
 def test_a_module_that_workers_cannot_import_is_sent_and_its_edits_are_noticed(tokenize, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     source = write_jsonl("in.jsonl", ["a"])

@@ -115,6 +115,26 @@ def test_three_epochs_of_every_rank(oracle, paths, tmp_path, small_tokenizer, mo
         assert {each.masked for each in found} == {False, True}
 
 
+@pytest.mark.parametrize(
+    ("code", "case"), [(OLMO, (6198, 2, 8, True)), (OLMO_CORE, (34, 2, 8, None))], ids=["olmo", "olmo-core"]
+)
+def test_olmo_and_the_whole_trip_back_to_the_input(oracle, tokenize, tmp_path, code, case):
+    texts = [text.strip() for text in make_texts(80)]
+    source = write_jsonl("web.jsonl", [{"text": text, "id": f"page-{n}"} for n, text in enumerate(texts)])
+    data = tokenize(source, format="olmo", shuffle=True, tokens_per_file=700)
+    paths = [path for path in data.report.files if path.endswith(".npy")]
+    (read,) = oracle(code, cases=[case], paths=paths, root=str(tmp_path))
+    found = dasktok.inspect("0", -1, range(1, read[-1][0] + 1), sources=True)
+    assert len(paths) > 1 and [[each.step, each.rank, each.example, each.ids, each.masked] for each in found] == read
+    own_ids = {data.source(n).row: data[n].tobytes() for n in range(len(data))}
+    for each in found:
+        assert [passage.start for passage in each.documents] == [0, *(p.stop for p in each.documents[:-1])]
+        for passage in each.documents:
+            assert (Path(passage.source).name, passage.row_id) == ("web.jsonl", f"page-{passage.row}")
+            assert dasktok.open(passage.file).text(passage.doc) == texts[passage.row] + "<eod>"
+            assert np.array(each.ids[passage.start : passage.stop], "<u2").tobytes() in own_ids[passage.row]
+
+
 def test_megatron_and_the_whole_trip_back_to_the_input(oracle, tokenize, tmp_path):
     texts = {"web": [*make_texts(60), "", ["three", "small", "parts"]], "books": make_texts(40, seed=1)}
     for name, own in texts.items():

@@ -12,7 +12,7 @@ import pytest
 
 from dasktok.errors import InputError
 from dasktok.sources import arrow, content, delimited, json_array, lines
-from dasktok.sources.rows import Unreadable
+from dasktok.sources.rows import RowProblem
 from tests.sources.reading import read_all, resolve, write
 
 
@@ -78,7 +78,7 @@ def csv_rows(chance, folder):
     numbered = enumerate(text.encode().splitlines(keepends=True))
     try:
         found = [[*map(bytes.decode, delimited.split_row(line, numbered, separator.encode()))] for _, line in numbered]
-    except Unreadable:
+    except RowProblem:
         found = None
     assert found == expected
     if text == written.getvalue():

@@ -18,10 +18,9 @@ from dasktok.job import Job
 from dasktok.markup import Shown
 from dasktok.pipeline.prepare import completed
 from dasktok.progress.tracker import Tracker
-from dasktok.sources import InputFile, Source, check_version
+from dasktok.sources import InputFile, Source, check_version, staged
 from dasktok.sources.resolution import is_remote, resolve_original
-from dasktok.staging import records
-from dasktok.staging.records import Copy, Record
+from dasktok.sources.staged import Copy, StageRecord
 from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, redacted, store_for
 from dasktok.units import counted, readable_size
@@ -51,7 +50,7 @@ class Staged(Shown):
 
 
 def stage_job(job: Job, tracker: Tracker) -> Staged:
-    job, folder = completed(job), records.folder_of(job)
+    job, folder = completed(job), staged.folder_of(job)
     if "://" in folder:
         raise UsageError("--stage-dir must be a folder on a disk that the workers see, not an address.")
     tokenizer = _tokenizer_files(job)
@@ -63,10 +62,10 @@ def stage_job(job: Job, tracker: Tracker) -> Staged:
             copies, downloaded = _fetch_all(wanted, folder, tracker)
             for given, source in sources.items():
                 own = tuple(copies[_path_of(file)] for file in source.files)
-                _save(records.input_record(job, given), Record(own, _without_secrets(source)))
+                _save(staged.input_record(job, given), StageRecord(own, _without_secrets(source)))
             if tokenizer:
                 _require_same_tokenizer(job, f"{folder}/{os.path.dirname(next(iter(tokenizer)))}")
-                _save(records.tokenizer_record(job), Record(tuple(copies[path] for path in tokenizer)))
+                _save(staged.tokenizer_record(job), StageRecord(tuple(copies[path] for path in tokenizer)))
     size = sum(file.size for file in wanted.values())
     inputs = list(map(redacted, sources))
     return Staged(folder, inputs, job.tokenizer if tokenizer else None, len(wanted), size, downloaded)
@@ -78,7 +77,7 @@ def _tokenizer_files(job: Job) -> dict[str, InputFile]:
     if not job.tokenizer or job.vocab_file or os.path.exists(job.tokenizer):
         return {}
     snapshot, paths = downloaded_files(job.tokenizer)
-    place = f"tokenizers/{records.key(job.tokenizer, snapshot.name)}"
+    place = f"tokenizers/{staged.key(job.tokenizer, snapshot.name)}"
     entries = {path.name: store_for(str(path)).stat(str(path)) for path in paths}
     return {f"{place}/{name}": InputFile.of(entry) for name, entry in entries.items() if entry}
 
@@ -92,7 +91,7 @@ def _require_same_tokenizer(job: Job, place: str) -> None:
 
 
 def _path_of(file: InputFile) -> str:
-    return f"files/{records.key(file.url, file.size, file.version)}"
+    return f"files/{staged.key(file.url, file.size, file.version)}"
 
 
 def _without_secrets(source: Source) -> Source:
@@ -136,7 +135,7 @@ def _fetch_all(wanted: Mapping[str, InputFile], folder: str, tracker: Tracker) -
     needed, free = sum(lacking.values()), shutil.disk_usage(folder).free
     if needed > free:
         raise StoreError(
-            f"Staging needs {readable_size(needed)} more, and {folder} has {readable_size(free)} free. "
+            f"StageRecord needs {readable_size(needed)} more, and {folder} has {readable_size(free)} free. "
             "Make room, give another --stage-dir, or take less with --split or --data-files."
         )
     log.info("Download   %s (%s) to %s", counted(len(lacking), "file"), readable_size(needed), folder)

@@ -38,7 +38,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Record:
+class StageRecord:
     copies: tuple[Copy, ...]
     source: Source | None = None  # an input as it was resolved, with a file for each copy
     created: str = dataclasses.field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")
@@ -82,7 +82,7 @@ def staged_tokenizer(job: Job) -> str | None:
     return f"{folder_of(job)}/{os.path.dirname(found[0].copies[0].path)}" if found else None
 
 
-def _sound(job: Job, url: str, what: str) -> tuple[Record, list[str]] | None:
+def _sound(job: Job, url: str, what: str) -> tuple[StageRecord, list[str]] | None:
     """The record, and its copies' present versions."""
     folder, versions = folder_of(job), []
 
@@ -95,7 +95,7 @@ def _sound(job: Job, url: str, what: str) -> tuple[Record, list[str]] | None:
     if not os.path.exists(url):
         return None
     try:
-        record = decode(store_for(url).read(url), Record, url, FORMAT_VERSION)
+        record = decode(store_for(url).read(url), StageRecord, url, FORMAT_VERSION)
     except (Missing, Unreadable):
         raise damaged(url) from None
     for copy in record.copies:
