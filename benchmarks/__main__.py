@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.bench import WORK, Bench
+from benchmarks.chart import bar_chart
 from benchmarks.corpus import build_corpus
 from benchmarks.scenarios import SCENARIOS
 
@@ -18,6 +19,7 @@ def main() -> int:
     )
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="scenarios to run (all)")
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs to take the median of (3)")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the steady rates in this SVG file")
     arguments = parser.parse_args()
 
     bench = Bench(arguments.corpus or build_corpus(WORK / "corpus"), arguments.repeats)
@@ -37,6 +39,8 @@ def main() -> int:
                 )
                 print(f"  {finding.what:<52}{finding.value:>24}  {verdict}".rstrip(), flush=True)
                 missed |= not finding.holds
+    if arguments.chart and bench.rates:
+        arguments.chart.write_text(bar_chart(bench.rates))
     return int(missed)
 
 

@@ -5,7 +5,8 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -35,11 +36,13 @@ class Run:
     report: dict[str, Any]  # what --json printed
     token_file: Path
     crc: str
+    warm_up: Callable[[], float] = float  # the tokenize stage of the same job on a few rows: building the engines
 
     @property
     def steady_seconds(self) -> float:
-        """From the first task to the last shard: no start-up and no merge."""
-        return self.report["stage_seconds"]["tokenize"]
+        """From the first batch to the last shard: no start-up and no merge."""
+        stage = self.report["stage_seconds"]["tokenize"]
+        return max(stage - self.warm_up(), stage / 10)
 
 
 class Bench:
@@ -47,6 +50,7 @@ class Bench:
 
     def __init__(self, corpus: Path, repeats: int) -> None:
         self.repeats = repeats
+        self.rates: dict[str, float] = {}  # steady, in bytes a second, for the chart
         self.prose = corpus / "prose.jsonl"
         self.mixed = corpus / "mixed.jsonl"
         self._runs: dict[tuple[object, ...], Run] = {}
@@ -77,7 +81,13 @@ class Bench:
         if words not in self._runs:
             self.warm_caches(file)
             runs = [self._run(words, self.scratch / f"out-{len(self._runs)}") for _ in range(repeats or self.repeats)]
-            self._runs[words] = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
+
+            def warm_up() -> float:
+                few_rows = self.dasktok(self.head(self.mixed, 20_000), *flags, tokenizer=tokenizer, workers=workers)
+                return few_rows.report["stage_seconds"]["tokenize"]
+
+            median = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
+            self._runs[words] = replace(median, warm_up=warm_up)
         return self._runs[words]
 
     def _run(self, words: tuple[object, ...], folder: Path) -> Run:

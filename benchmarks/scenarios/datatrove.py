@@ -10,7 +10,7 @@ from benchmarks.measure import Measurement, measure
 from benchmarks.peers.environment import peer_python
 
 REQUIREMENTS = ("datatrove==0.10.1", "tokenizers<1", "orjson", "regex")
-SAMPLE_BYTES = 80_000_000  # long enough for its word cache to be warm for most of the time
+SAMPLE_BYTES = 60_000_000  # long enough for its word cache to be warm for most of the time
 TARGET_RATIO, STEADY_TARGET = 35, 75
 
 
@@ -27,6 +27,7 @@ def against_datatrove(bench: Bench) -> Iterator[Finding]:
     start_up = _run(bench, "start-up", 1).measured.seconds
     sample = _run(bench, "sample", min(SAMPLE_BYTES, size) // WORKERS)
     rate = sample.input_bytes / (sample.measured.seconds - start_up)
+    bench.rates["datatrove"] = rate
     projected = start_up + size / rate
     ratio = projected / ours.measured.seconds
     steady_ratio = size / ours.steady_seconds / rate

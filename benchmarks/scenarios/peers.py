@@ -23,7 +23,7 @@ def against_datasets(bench: Bench) -> Iterator[Finding]:
         return float(done.stdout), head.stat().st_size
 
     (start_up, _), (total, size) = seconds(50_000), seconds(DATASETS_BYTES)
-    rate = size / (total - start_up)
+    rate = bench.rates["datasets.map"] = size / (total - start_up)
     ratio = bench.mixed.stat().st_size / bench.dasktok(bench.mixed).steady_seconds / rate
     yield Finding(f"steady rate, 2 processes on {size / 1e6:.0f} MB", f"{rate / 1e6:.1f} MB/s")
     yield Finding("dasktok's steady rate", f"{ratio:.1f}x", "55x or more", ratio >= 55)
@@ -44,6 +44,7 @@ def against_gigatoken(bench: Bench) -> Iterator[Finding]:
 def against_tokenizers(bench: Bench) -> Iterator[Finding]:
     ours = bench.dasktok(bench.mixed)
     seconds, files = time_tokenizers(bench, bench.mixed, bench.tokenizer_json, GPT2_EOD, "uint16")
+    bench.rates["a script around tokenizers 1.0"] = bench.mixed.stat().st_size / seconds
     ratio = seconds / ours.steady_seconds
     yield Finding("GPT-2: steady rate, 2 processes", f"{bench.mixed.stat().st_size / 1e6 / seconds:.0f} MB/s")
     yield Finding("GPT-2: dasktok's steady rate", f"{ratio:.2f}x", "1.25x or more", ratio >= 1.25)

@@ -76,12 +76,11 @@ class Local(Cluster):
         self._cluster = self._cleanup.enter_context(cluster)
         without_worker_pages(cluster)
         self._cluster.scale(self._workers)
+        self.client = self._cleanup.enter_context(Client(self._cluster, set_as_default=False))
+        self._link_dashboard(self._cluster, remote=False)
 
     def request(self, tasks: int) -> None:
         self.warm_up()
-        if self.client is None:
-            self.client = self._cleanup.enter_context(Client(self._cluster, set_as_default=False))
-            self._link_dashboard(self._cluster, remote=False)
 
     def _without_workers(self, seconds: float) -> None:
         if seconds > START_SECONDS:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import logging
 import operator
 import secrets
@@ -29,7 +30,7 @@ from dasktok.progress.events import Reporter, announce
 from dasktok.progress.scope import Scope, within
 from dasktok.sources import BadRow, Reading, Skipped, Span
 from dasktok.stores import store_for
-from dasktok.tokens import Cell, Tokens
+from dasktok.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -87,13 +88,13 @@ def _read_ahead(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Pl
     return read_ahead(measured, AHEAD_BYTES, weight=lambda item: sum(item[1]) + 100 * len(item[0].batch.rows) + 1000)
 
 
-def text_size(cells: Iterable[Cell]) -> int:
+def text_size(cells: Sequence[Any]) -> int:
     """In UTF-8. An ASCII string knows that it is one, so most need no look at their characters."""
-    return sum(
-        text_size(cell) if isinstance(cell, list) else len(cell if cell.isascii() else cell.encode(errors="replace"))
-        for cell in cells
-        if cell
-    )
+    try:
+        wide = list(itertools.filterfalse(str.isascii, cells))
+    except TypeError:  # not every cell is one text
+        return text_size([text for cell in cells for text in ([cell] if isinstance(cell, str) else cell or ())])
+    return sum(map(len, cells)) + sum(len(text.encode(errors="replace")) - len(text) for text in wide)
 
 
 def encode_batch(

@@ -174,8 +174,16 @@ class Disk(Store):
                     raise Missing(f"{each.url} is shorter than when it was written.")
                 crcs.append(crc)
             file.flush()
-            os.fsync(file.fileno())
+            if is_networked(join.handle) or not hasattr(os, "posix_fadvise"):
+                os.fsync(file.fileno())
+            else:  # this starts the writing, which then goes on beside the next part
+                os.posix_fadvise(file.fileno(), part.offset, part.length, os.POSIX_FADV_DONTNEED)
         return Receipt(tuple(crcs))
+
+    def seal_join(self, join: Join, receipts: Sequence[Receipt]) -> Join:
+        with self.explained("write", join.handle), open(join.handle, "r+b") as file:
+            os.fsync(file.fileno())
+        return join
 
     def commit_join(self, join: Join) -> None:
         with self.explained("publish", join.target):
