@@ -201,6 +201,8 @@ class Job:
         if self.output_prefix.rpartition("/")[2] in ("", ".", ".."):
             example = f"{self.output_prefix.rstrip('/')}/corpus"
             raise UsageError(f"--output-prefix is the start of the files' names, not a folder: try {example}.")
+        if any("\ud800" <= each <= "\udfff" for each in self.output_prefix.rpartition("/")[2]):
+            raise UsageError("--output-prefix ends in a name that is not UTF-8, which the manifest cannot list.")
         if self.transform and len(self.columns) > 1:
             raise UsageError("--transform gives one text for each row, so --columns can name only one output.")
         if len(set(self.columns)) < len(self.columns):

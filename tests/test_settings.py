@@ -76,6 +76,7 @@ def test_a_wrong_file_is_explained(text, message):
         ({"vocab_file": "v"}, "needs --tokenizer-type"),
         ({"output_prefix": "out/"}, "try out/corpus"),
         ({"input": "a\0b"}, "--input cannot be .* NUL"),
+        ({"output_prefix": "caf\udce9"}, "not UTF-8"),
         ({"workers": 0}, "--workers cannot be 0"),
         ({"log_interval": "nan"}, "--log-interval"),
         ({"partition_size": "big"}, "such as 64MB"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.errors import DatasetError
-from dasktok.stored import decode, encode
+from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, store_for
 
 ENDING = ".manifest.json"
@@ -123,4 +123,20 @@ def read_manifest(prefix: str) -> Manifest | None:
         data = store_for(url).read(url)
     except Missing:
         return None
-    return decode(data, Manifest, url, FORMAT_VERSION)
+    manifest = decode(data, Manifest, url, FORMAT_VERSION)
+    if wrong := _contradicted(manifest):
+        raise Unreadable(f"{url} is damaged, or was not written by dasktok: its `{wrong}` cannot be right.")
+    return manifest
+
+
+def _contradicted(manifest: Manifest) -> str | None:
+    """The first key that has its type, but not what readers rely on."""
+    outputs, columns = manifest.outputs, manifest.columns
+    sound = {
+        "dtype": manifest.dtype in ("uint16", "int32", "uint32"),
+        "recipe": isinstance(manifest.recipe.get("vocab_size"), int),
+        "outputs": outputs and sum(each.tokens for each in outputs) == manifest.tokens,
+        "columns": {each.name for each in columns} == {each.column for each in outputs},
+        "inputs": manifest.inputs and all(len(each.tokens) == len(columns) for each in manifest.inputs),
+    }
+    return next((key for key, is_sound in sound.items() if not is_sound), None)

@@ -22,6 +22,8 @@ def absolute(path: str) -> str:
 
 def redacted(url: str) -> str:
     """The URL as it may be shown or saved: a web address loses its user, password, query and fragment."""
+    if not url.isascii():  # a disk's names need not be UTF-8, and a manifest must be
+        url = url.encode(errors="surrogateescape").decode(errors="backslashreplace")
     if scheme_of(url) not in WEB_SCHEMES:
         return url
     return re.split("[?#]", _USERINFO.sub("", url, count=1))[0]

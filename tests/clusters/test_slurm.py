@@ -210,6 +210,8 @@ def test_busy_workers_leave_by_themselves_when_the_driver_is_killed(slurm, clust
         assert wait_until(lambda: any(Path().glob("held-*")), 60)
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
+        if cluster == "slurm":  # a job's worker would first give its task 30 s to end
+            Path("hold").unlink()
         assert wait_until(lambda: not slurm.jobs() and not any(map(is_alive, children)), 60)
     finally:
         process.kill()

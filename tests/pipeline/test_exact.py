@@ -173,3 +173,11 @@ def test_a_mismatch_voids_all_that_the_fast_engine_made(tokenize, clients, monke
     assert digests("out/data") == digests("out/right")
     assert data.report.engine == "reference"
     assert "Starting again on the reference engine" in capsys.readouterr().err
+
+
+def test_files_whose_names_are_not_utf8_are_read_or_left_out_like_others(tokenize):
+    for name in ("in/caf\udce9.jsonl", "in/caf\udce9.png"):
+        write_jsonl(name, ["a"])
+    data = tokenize("in", format="olmo")
+    assert data.text(0) == "a<eod>" and data.source(0).file.endswith(r"in/caf\xe9.jsonl")
+    assert data.manifest["files_left_out"] == 1

@@ -77,3 +77,11 @@ def test_another_tools_files_are_checked_for_structure(data, small_tokenizer):
     assert "sequence 700 " in problems(STEM)
     patch(STEM + ".idx", 34 + 12 * 2000 + 8 * 900, np.int64(2).tobytes())
     assert "document 899 " in problems(STEM)
+
+
+def test_a_manifest_that_contradicts_itself_is_named_and_never_sound(tokenize):
+    manifest = tokenize(write_jsonl("in.jsonl", ["a", "b"])).manifest
+    for key, value in {"outputs": [], "columns": [], "inputs": [], "recipe": {}, "dtype": "zz"}.items():
+        Path("out/data.manifest.json").write_text(json.dumps(manifest | {key: value}))
+        with pytest.raises(dasktok.DasktokError, match=f"manifest.json is damaged.*`{key}`"):
+            dasktok.verify("out/data")
