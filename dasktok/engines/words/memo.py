@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from dasktok.engines.engine import Encoded
 from dasktok.engines.words.compiled import ABSENT, Bytes, Ids, Numbers, Strings, compiled, inlined
-from dasktok.engines.words.machine import load_eight, prefetch
+from dasktok.engines.words.machine import copy_eight, load_eight, prefetch
 from dasktok.engines.words.splitting import Words
 
-SLOTS = 1 << 21
-MOST_BYTES = 40 << 20  # of words, ids and their bounds. Past this the memo starts afresh
-_AHEAD = 16  # words whose slots are on their way from memory
+SLOTS = 1 << 20
+MOST_BYTES = 16 << 20  # of words, ids and their bounds. Past this the memo starts afresh
 _SLOTS_TRIED = 8  # then the last is taken over, and its word is new when it comes again
+_AHEAD = 24  # words whose slots are on their way from memory
+_SLACK = 8  # items after the end of an array, as the loops take several at a time
+_FREE = 0
+_SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 class Memo:
@@ -22,13 +25,14 @@ class Memo:
 
     def __init__(self, encode_new: Callable[[Strings], Encoded]) -> None:
         self._encode_new = encode_new
-        self._forget()
+        self._count = 0
+        self._slots = np.zeros((SLOTS, 2), np.int64)  # a word's key and its number
+        self._data, self._ids = np.empty(MOST_BYTES // 2, np.uint8), np.empty(MOST_BYTES // 4, np.uint32)
+        self._bounds = np.zeros((MOST_BYTES // 16, 2), np.int64)  # where each word's bytes and its ids begin
 
     def _forget(self) -> None:
         self._count = 0
-        self._slots = np.zeros(SLOTS, np.int32)  # a word's number plus 1
-        self._data, self._ids = np.empty(0, np.uint8), np.empty(0, np.uint32)
-        self._bounds = np.zeros((1, 2), np.int64)  # where each word's bytes and its ids begin
+        self._slots[:] = _FREE
 
     def encode(self, words: Words) -> Encoded:
         """The ids of each text."""
@@ -40,18 +44,18 @@ class Memo:
         except BaseException:  # some words have a number and no ids
             self._forget()
             raise
-        ids = np.empty(_count_ids(numbers, self._bounds), np.uint32)
+        ids = np.empty(_count_ids(numbers, self._bounds) + _SLACK, np.uint32)
         text_bounds = np.zeros_like(words.text_bounds)
         _gather(numbers, words.added_ids, words.text_bounds, self._bounds, self._ids, ids, text_bounds)
-        return Encoded(ids, text_bounds)
+        return Encoded(ids[:-_SLACK], text_bounds)
 
     def _learn(self, words: Words) -> Numbers:
         """The number of each word, once all have ids."""
         known, numbers = self._count, np.empty_like(words.added_ids)
         size, id_count = self._bounds[known]
-        self._data = _with_room(self._data, size, len(words.strings.data) + 8)
+        self._data = _with_room(self._data, size, len(words.strings.data))
         self._bounds = _with_room(self._bounds, known + 1, len(numbers))
-        source = np.concatenate([words.strings.data, np.zeros(8, np.uint8)])  # as bytes are read eight at a time
+        source = np.concatenate([words.strings.data, np.zeros(_SLACK, np.uint8)])
         self._count = _number(source, words.strings.bounds, self._slots, self._data, self._bounds, known, numbers)
         if self._count > known:
             bounds = self._bounds[known : self._count + 1]
@@ -63,59 +67,73 @@ class Memo:
 
 
 def _with_room(array: NDArray[Any], used: int, more: int) -> NDArray[Any]:
-    if used + more <= len(array):
+    if used + more + _SLACK <= len(array):
         return array
-    larger = np.empty((2 * (used + more), *array.shape[1:]), array.dtype)
+    larger = np.empty((2 * (used + more) + _SLACK, *array.shape[1:]), array.dtype)
     larger[:used] = array[:used]
     return larger
 
 
 @inlined
 def _chunk(data: Bytes, at: int, length: int) -> int:
-    """Up to eight bytes as one number."""
+    """Up to eight bytes as one number, from the top down."""
     return load_eight(data, at) << (64 - 8 * min(length, 8))
+
+
+@inlined
+def _first_slot(slots: Numbers, key: int) -> int:
+    return (((key ^ (key >> 32)) * _SCRAMBLE) >> 40) & (len(slots) - 1)
+
+
+@compiled
+def _key(data: Bytes, start: int, length: int) -> int:
+    """Its lowest byte is the length of a short word, whose bytes are the rest. For a long word it is 8, in a hash."""
+    if length < 8:
+        return _chunk(data, start, length) | length if length else _FREE
+    digest = length
+    for offset in range(0, length, 8):
+        digest = (digest ^ (digest >> 29) ^ _chunk(data, start + offset, length - offset)) * _SCRAMBLE
+    return digest & ~0xFF | 8
+
+
+@compiled
+def _equal(data: Bytes, start: int, stop: int, other: Bytes, other_start: int, length: int) -> bool:
+    if stop - start != length:
+        return False
+    difference = 0
+    for offset in range(0, length, 8):
+        left = length - offset
+        difference |= _chunk(data, start + offset, left) ^ _chunk(other, other_start + offset, left)
+    return not difference
 
 
 @compiled
 def _number(
-    source: Bytes, source_bounds: Numbers, slots: NDArray[np.int32], data: Bytes, bounds: Numbers, count: int,
-    numbers: Numbers,
-) -> int:  # fmt: skip
-    mask = len(slots) - 1
-    for word in range(len(numbers)):  # at first it holds each word's slot
-        digest = 0
-        for at in range(source_bounds[word], source_bounds[word + 1], 8):
-            digest = (digest ^ (digest >> 29) ^ _chunk(source, at, source_bounds[word + 1] - at)) * 0x2545F4914F6CDD1D
-        numbers[word] = (digest >> 43) & mask
+    source: Bytes, source_bounds: Numbers, slots: Numbers, data: Bytes, bounds: Numbers, count: int, numbers: Numbers
+) -> int:
+    for word in range(len(numbers)):  # at first it holds the keys
+        numbers[word] = _key(source, source_bounds[word], source_bounds[word + 1] - source_bounds[word])
     for word in range(len(numbers)):
-        prefetch(slots, numbers[min(word + 2 * _AHEAD, len(numbers) - 1)])
-        prefetch(bounds, 2 * slots[numbers[min(word + _AHEAD, len(numbers) - 1)]] - 2)
-        start, first_slot = source_bounds[word], numbers[word]
-        length = source_bounds[word + 1] - start
-        numbers[word] = ABSENT
-        if not length:
-            continue
-        for attempt in range(_SLOTS_TRIED):
-            slot = (first_slot + attempt) & mask
-            number = slots[slot] - 1
-            if number == ABSENT:
+        if word + _AHEAD < len(numbers):
+            prefetch(slots, 2 * _first_slot(slots, numbers[word + _AHEAD]))
+        key, number = numbers[word], ABSENT
+        start, length = source_bounds[word], source_bounds[word + 1] - source_bounds[word]
+        slot = _first_slot(slots, key)
+        for _ in range(_SLOTS_TRIED):
+            if slots[slot, 0] == key or slots[slot, 0] == _FREE:
                 break
-            stored = bounds[number, 0]
-            if bounds[number + 1, 0] - stored == length:
-                difference = 0
-                for offset in range(0, length, 8):
-                    left = length - offset
-                    difference |= _chunk(data, stored + offset, left) ^ _chunk(source, start + offset, left)
-                if not difference:
-                    numbers[word] = number
-                    break
-        if numbers[word] == ABSENT:
-            stored = bounds[count, 0]
+            slot = (slot + 1) & (len(slots) - 1)
+        if length and slots[slot, 0] == key:
+            number = slots[slot, 1]
+            if length >= 8 and not _equal(data, bounds[number, 0], bounds[number + 1, 0], source, start, length):
+                number = ABSENT
+        if length and number == ABSENT:
+            number, stored = count, bounds[count, 0]
             for offset in range(length):
                 data[stored + offset] = source[start + offset]
-            numbers[word] = count
             count += 1
-            slots[slot], bounds[count, 0] = count, stored + length
+            slots[slot, 0], slots[slot, 1], bounds[count, 0] = key, number, stored + length
+        numbers[word] = number
     return count
 
 
@@ -140,7 +158,9 @@ def _gather(
                 ids[end] = added_ids[word]
                 end += 1
             else:
-                for at in range(bounds[number, 1], bounds[number + 1, 1]):
-                    ids[end] = known_ids[at]
-                    end += 1
+                start, count = bounds[number, 1], bounds[number + 1, 1] - bounds[number, 1]
+                copy_eight(ids, end, known_ids, start)  # what is too much is overwritten by the next word
+                for offset in range(8, count):
+                    ids[end + offset] = known_ids[start + offset]
+                end += count
         id_bounds[text + 1] = end

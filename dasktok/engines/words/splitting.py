@@ -83,7 +83,7 @@ def _next_added_token(
     source: Bytes, at: int, stop: int, edges: Numbers, meanings: Numbers, first_bytes: Flags
 ) -> tuple[int, int, int]:
     while at < stop:
-        if first_bytes[source[at]]:
+        if first_bytes[source[np.uint64(at)]]:
             meaning, end = longest_match(edges, meanings, np.int64(ROOT), source, at, stop)
             if meaning == _PLAIN_TEXT:  # it still hides any token that it overlaps
                 at = end - 1
@@ -124,14 +124,14 @@ def _cut_unjoined(
     end = start = bounds[count]
     previous = data[end] = SPACE
     end += add_space
-    while at < stop:
-        byte = source[at]
+    while at < stop:  # unsigned indices spare a test for a negative one
+        byte = source[np.uint64(at)]
         if byte == 0xE2 and _is_mark(source, at):
-            byte = SPACE
+            byte = np.uint8(SPACE)
             at += 2
-        bounds[count + 1] = end  # kept only if the count moves on, which spares a branch that is hard to predict
-        count += (end > start) & (not joins[previous, byte])
-        previous = data[end] = byte
+        bounds[np.uint64(count + 1)] = end  # kept only if the count moves on, which spares a branch
+        count += (end > start) & (not joins[np.uint8(previous), byte])
+        previous = data[np.uint64(end)] = byte
         end += 1
         at += 1
     bounds[count + 1] = end
