@@ -18,7 +18,7 @@ from dasktok.engines.words.unigram import Unigram
 from dasktok.engines.words.wordpiece import WordPiece
 from dasktok.tokens import running_total
 
-CHARACTERS_AT_ONCE = 192 * 1024  # small enough for the arrays of each step to stay in the cache
+CHARACTERS_AT_ONCE = 256 * 1024  # small enough for the arrays of each step to stay in the cache
 
 
 class WordModel(Protocol):

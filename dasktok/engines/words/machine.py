@@ -11,6 +11,16 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 @_intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """An item of the flattened array, with no test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args[0], *arguments))
+
+    return array.dtype(array, types.int64), generate
+
+
+@_intrinsic
 def load_eight(_: Any, array: Any, index: Any) -> Any:
     """The eight bytes from `index`, as a little-endian int64."""
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dasktok.engines.engine import Encoded
 from dasktok.engines.words.compiled import ABSENT, Bytes, Ids, Numbers, Strings, compiled, inlined
-from dasktok.engines.words.machine import copy_eight, load_eight, prefetch
+from dasktok.engines.words.machine import copy_eight, item, load_eight, prefetch
 from dasktok.engines.words.splitting import Words
 
 SLOTS = 1 << 20
@@ -44,9 +44,10 @@ class Memo:
         except BaseException:  # some words have a number and no ids
             self._forget()
             raise
-        ids = np.empty(_count_ids(numbers, self._bounds) + _SLACK, np.uint32)
+        spans = np.empty_like(numbers)
+        ids = np.empty(_locate(numbers, self._bounds, spans) + _SLACK, np.uint32)
         text_bounds = np.zeros_like(words.text_bounds)
-        _gather(numbers, words.added_ids, words.text_bounds, self._bounds, self._ids, ids, text_bounds)
+        _gather(spans, words.added_ids, words.text_bounds, self._ids, ids, text_bounds)
         return Encoded(ids[:-_SLACK], text_bounds)
 
     def _learn(self, words: Words) -> Numbers:
@@ -112,21 +113,24 @@ def _number(
     source: Bytes, source_bounds: Numbers, slots: Numbers, data: Bytes, bounds: Numbers, count: int, numbers: Numbers
 ) -> int:
     for word in range(len(numbers)):  # at first it holds the keys
-        numbers[word] = _key(source, source_bounds[word], source_bounds[word + 1] - source_bounds[word])
+        start = item(source_bounds, word)
+        numbers[word] = _key(source, start, item(source_bounds, word + 1) - start)
     for word in range(len(numbers)):
         if word + _AHEAD < len(numbers):
-            prefetch(slots, 2 * _first_slot(slots, numbers[word + _AHEAD]))
-        key, number = numbers[word], ABSENT
-        start, length = source_bounds[word], source_bounds[word + 1] - source_bounds[word]
+            prefetch(slots, 2 * _first_slot(slots, item(numbers, word + _AHEAD)))
+        key = numbers[word]
         slot = _first_slot(slots, key)
+        if (item(slots, 2 * slot) == key) & (0 < key & 0xFF < 8):  # by far the commonest case
+            numbers[word] = item(slots, 2 * slot + 1)
+            continue
+        start, length = source_bounds[word], source_bounds[word + 1] - source_bounds[word]
         for _ in range(_SLOTS_TRIED):
             if slots[slot, 0] == key or slots[slot, 0] == _FREE:
                 break
             slot = (slot + 1) & (len(slots) - 1)
-        if length and slots[slot, 0] == key:
-            number = slots[slot, 1]
-            if length >= 8 and not _equal(data, bounds[number, 0], bounds[number + 1, 0], source, start, length):
-                number = ABSENT
+        number = slots[slot, 1] if length and slots[slot, 0] == key else ABSENT
+        if number != ABSENT and not _equal(data, bounds[number, 0], bounds[number + 1, 0], source, start, length):
+            number = ABSENT
         if length and number == ABSENT:
             number, stored = count, bounds[count, 0]
             for offset in range(length):
@@ -138,29 +142,38 @@ def _number(
 
 
 @compiled
-def _count_ids(numbers: Numbers, bounds: Numbers) -> int:
+def _locate(numbers: Numbers, bounds: Numbers, spans: Numbers) -> int:
+    """Packs where each word's ids begin and how many they are into one number. Returns the sum of those counts."""
     total = 0
-    for number in numbers:
-        total += 1 if number == ABSENT else bounds[number + 1, 1] - bounds[number, 1]
+    for word in range(len(numbers)):
+        if word + _AHEAD < len(numbers):
+            prefetch(bounds, 2 * item(numbers, word + _AHEAD) + 1)
+        number = numbers[word]
+        if number == ABSENT:
+            spans[word], total = ABSENT, total + 1
+        else:
+            start, stop = item(bounds, 2 * number + 1), item(bounds, 2 * number + 3)
+            spans[word], total = start << 32 | (stop - start), total + stop - start
     return total
 
 
 @compiled
 def _gather(
-    numbers: Numbers, added_ids: Numbers, word_bounds: Numbers, bounds: Numbers, known_ids: Ids, ids: Ids,
-    id_bounds: Numbers,
-) -> None:  # fmt: skip
+    spans: Numbers, added_ids: Numbers, word_bounds: Numbers, known_ids: Ids, ids: Ids, id_bounds: Numbers
+) -> None:
     end = 0
     for text in range(len(word_bounds) - 1):
         for word in range(word_bounds[text], word_bounds[text + 1]):
-            number = numbers[word]
-            if number == ABSENT:
+            if word + _AHEAD < len(spans):
+                prefetch(known_ids, item(spans, word + _AHEAD) >> 32)
+            span = item(spans, word)
+            if span == ABSENT:
                 ids[end] = added_ids[word]
                 end += 1
-            else:
-                start, count = bounds[number, 1], bounds[number + 1, 1] - bounds[number, 1]
-                copy_eight(ids, end, known_ids, start)  # what is too much is overwritten by the next word
-                for offset in range(8, count):
-                    ids[end + offset] = known_ids[start + offset]
-                end += count
+                continue
+            start, count, done = span >> 32, span & 0xFFFFFFFF, 0
+            while done < count:  # what is too much is overwritten by the next word
+                copy_eight(ids, end + done, known_ids, start + done)
+                done += 8
+            end += count
         id_bounds[text + 1] = end

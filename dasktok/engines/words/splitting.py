@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dasktok.engines.words.allow_list import MARK, Configuration, Lead
 from dasktok.engines.words.compiled import ABSENT, ROOT, SPACE, Bytes, Numbers, Strings, Trie, compiled, longest_match
+from dasktok.engines.words.machine import item
 
 Flags = NDArray[np.bool_]
 
@@ -67,7 +68,7 @@ def _split(
                 wanted = lead == _UNSPACED or (lead == _FIRST_UNSPACED and start == source_bounds[text])
                 add_space = lead == _ALL or (wanted and not spaced)
                 count = _cut_unjoined(source, start, token_start, add_space, joins, data, bounds, count)
-            for word in range(before, count):
+            for word in range(np.uint64(before), np.uint64(count)):
                 added_ids[word] = ABSENT
             if token == _FOR_REFERENCE:
                 for_reference[text] = True
@@ -83,7 +84,9 @@ def _next_added_token(
     source: Bytes, at: int, stop: int, edges: Numbers, meanings: Numbers, first_bytes: Flags
 ) -> tuple[int, int, int]:
     while at < stop:
-        if first_bytes[source[np.uint64(at)]]:
+        while at < stop and not first_bytes[item(source, at)]:
+            at += 1
+        if at < stop:
             meaning, end = longest_match(edges, meanings, np.int64(ROOT), source, at, stop)
             if meaning == _PLAIN_TEXT:  # it still hides any token that it overlaps
                 at = end - 1
@@ -125,7 +128,7 @@ def _cut_unjoined(
     previous = data[end] = SPACE
     end += add_space
     while at < stop:  # unsigned indices spare a test for a negative one
-        byte = source[np.uint64(at)]
+        byte = item(source, at)
         if byte == 0xE2 and _is_mark(source, at):
             byte = np.uint8(SPACE)
             at += 2
