@@ -7,11 +7,13 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, Finding
 from benchmarks.families import TRAINED, family_tokenizers
+from benchmarks.scenarios.peers import time_tokenizers
 from dasktok.engines import load_tokenizer
 from dasktok.engines.fast_bpe import SPLIT_PATTERNS
 from dasktok.job import Job
 
 PART_BYTES = 10_000_000
+PEER_BYTES = 40_000_000
 # The family's target, and its end token, which a tokenizer.json does not name.
 TIMED = {TRAINED: (15, "</s>"), "BERT uncased": (8, "[SEP]"), "T5": (4, "</s>"), "XLM-R": (4, "</s>")}
 
@@ -42,6 +44,17 @@ def other_families(bench: Bench) -> Iterator[Finding]:
         )
         yield Finding("  ratio of steady rates", f"{ratio:.1f}×", f"{target}× or more", ratio >= target)
         yield Finding("  ids of the part", "equal" if same else "different", "equal", same)
+        yield Finding("  largest worker", f"{whole.measured.largest_child_bytes / 1e6:.0f} MB")
+        # Its slower families would take minutes on the whole file.
+        head = bench.head(file, PEER_BYTES)
+        eod = json.loads(whole.token_file.with_name("data.manifest.json").read_text())["recipe"]["eod_id"]
+        seconds, files = time_tokenizers(bench, head, tokenizer, eod, whole.report["dtype"])
+        theirs = head.stat().st_size / 1e6 / seconds
+        yield Finding(
+            "  tokenizers 1.0 on 2 processes, and dasktok against it", f"{theirs:.0f} MB/s, {rate / theirs:.1f}×"
+        )
+        for path in (whole.token_file, *files):
+            path.unlink()
 
 
 def _part(bench: Bench, file: Path) -> Path:
