@@ -127,7 +127,7 @@ def test_the_old_dataset_stays_whole_until_the_new_one_is(tokenize, source, stop
     assert tokenize(source, strip=True, overwrite=True).report.shards_written == 0
 
 
-@pytest.mark.parametrize("before", ["tokenizing.TokenizeStage", "stages.merge"])
+@pytest.mark.parametrize("before", ["text_supply.TokenizeStage", "stages.merge"])
 def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monkeypatch, before):
     stage = pkgutil.resolve_name(f"dasktok.pipeline.{before}")
 
