@@ -8,6 +8,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import IO
 
 from dasktok.errors import StoreError
@@ -69,6 +70,8 @@ class Disk(Store):
         return list(self._entries(sorted(glob.iglob(pattern, recursive=True, include_hidden=True))))
 
     def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
+        if os.path.exists(url) and Path(url).is_fifo():  # opening one would wait for a writer
+            raise StoreError(f"{url} is a pipe, and workers must read their input by ranges. Save it to a file first.")
         with self.explained("read", url), open(url, "rb") as file:
             file.seek(start)
             while data := file.read(chunk if stop is None else min(chunk, stop - start)):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from dasktok.errors import StoreError
 from dasktok.stores import Part, intact, store_for
 from dasktok.stores.pieces import Slice
 
@@ -51,3 +52,9 @@ def test_a_part_lands_past_four_gigabytes(tmp_path):
     join = DISK.begin_join(f"{tmp_path}/sparse", 2**32 + 4, f"{tmp_path}/scratch")
     DISK.join_part(join, Part(1, 2**32, (Slice(0, piece.url, 0, 4),)))
     assert DISK.read(join.handle, 2**32 - 2) == b"\0\0tail"
+
+
+def test_a_pipe_is_refused_without_waiting_for_its_writer(tmp_path):
+    os.mkfifo("pipe")
+    with pytest.raises(StoreError, match="is a pipe"):
+        DISK.read(f"{tmp_path}/pipe")
