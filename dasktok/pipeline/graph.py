@@ -167,6 +167,7 @@ def run_groups(
     function: Callable[..., Result],
     groups: Sequence[Sequence[tuple]],
     on_done: Callable[..., None] = lambda *_: None,
+    heavy: bool = False,
 ) -> list[list[Result]]:
     """A stage of one delayed call for each tuple of arguments. The results are grouped and ordered as those were."""
     calls, results = [call for group in groups for call in group], {}
@@ -174,7 +175,9 @@ def run_groups(
     def build(window: Sequence[tuple]) -> list[Delayed]:
         return [step(function, *call)() for call in window]
 
-    for position, result in run_stage(cluster, name, calls, build, describe=lambda _: f"a task of the {name} stage"):
+    for position, result in run_stage(
+        cluster, name, calls, build, heavy, describe=lambda _: f"a task of the {name} stage"
+    ):
         results[position] = result
         on_done(*calls[position])
     positions = iter(range(len(calls)))

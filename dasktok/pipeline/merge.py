@@ -27,7 +27,7 @@ def file_contents(run: Context, files: Sequence[PlannedFile], inputs: Sequence[I
         for file in files
     ]
     tracker.begin("index", sum(map(len, calls)))
-    shares = run_groups(cluster, "index", write_index_share, calls, lambda *_: tracker.advance(1))
+    shares = run_groups(cluster, "index", write_index_share, calls, lambda *_: tracker.advance(1), heavy=True)
     ids = _id_pieces(cluster, files, run.dtype.itemsize)
     contents: dict[str, Content] = {}
     for file, own in zip(files, shares, strict=True):

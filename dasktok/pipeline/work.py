@@ -34,7 +34,7 @@ class Work:
         return self.workspace.record(self.plan_id, name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Share:
     """One task's input: a partition, or one spool of a partition that was unpacked."""
 

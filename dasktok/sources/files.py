@@ -16,7 +16,7 @@ FORMAT_ENDINGS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class InputFile:
     url: str
     size: int

@@ -10,7 +10,7 @@ from dasktok.sources.files import InputFile, Source, named_as_compressed
 MAX_SPANS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Span:
     """A range of a file's stored bytes. It owns the lines or row groups that start in it."""
 
@@ -33,7 +33,7 @@ class Span:
         return 0 if self.start else self.file.size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Partition:
     """What one task reads."""
 
