@@ -15,6 +15,7 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 
 import dasktok
 from dasktok.clusters.base import Cluster
+from dasktok.clusters.plugins import plugged_in
 from dasktok.errors import StoreError
 from dasktok.stores import Missing, redacted, store_for
 
@@ -114,10 +115,9 @@ def proven(cluster: Cluster, proof: Proof) -> Iterator[None]:
 
     cluster.inspections.append(unfit)
     try:
-        cluster.client.register_plugin(proof)
-        yield
+        with plugged_in(cluster.client, proof):
+            yield
     finally:
         cluster.inspections.remove(unfit)
         with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
-            cluster.client.unregister_worker_plugin(proof.name)
             unfit()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dasktok.clusters import open_cluster
+from dasktok.clusters.plugins import plugged_in
 from dasktok.clusters.proof import Proof, proven
 from dasktok.errors import StoreError
 from dasktok.formats.manifest import TOKENIZER_ENDING, Manifest
@@ -21,7 +22,7 @@ from dasktok.pipeline.report import Report, make_report
 from dasktok.pipeline.stages import run_stages
 from dasktok.pipeline.strays import noting_jobs
 from dasktok.pipeline.text_supply import TextSupply
-from dasktok.pipeline.worker_plugin import RunPlugin, plugged_in
+from dasktok.pipeline.worker_plugin import RunPlugin
 from dasktok.pipeline.workspace import RECORDS, Workspace
 from dasktok.progress.dashboard import on_dashboard
 from dasktok.progress.events import listening

@@ -1,10 +1,8 @@
 """What every worker is given for the length of a run, also one that joins late, and what is taken away after."""
 
-import contextlib
 import logging
 import os
 import socket
-from collections.abc import Iterator
 from typing import Any
 
 from distributed import WorkerPlugin
@@ -30,13 +28,3 @@ class RunPlugin(WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         self._forwarder.close()
         forget(self._access)
-
-
-@contextlib.contextmanager
-def plugged_in(client: Any, plugin: RunPlugin) -> Iterator[None]:
-    client.register_plugin(plugin)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
-            client.unregister_worker_plugin(plugin.name)

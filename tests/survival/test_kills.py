@@ -91,6 +91,8 @@ def test_a_killed_run_shows_only_whole_files_and_resumes_to_the_same_bytes(
     assert_whole_files_of_one_dataset(place, new.digests)
     assert place.keys("out/data.shards") == []
     assert place.open_uploads() == []
+    plugins = killable.client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+    assert not [name for name in plugins if name.startswith("dasktok")]
     assert store != "disk" or not (place.path / "out/data.shards").exists()
 
 

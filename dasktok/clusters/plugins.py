@@ -1,0 +1,36 @@
+"""Worker plugins that last as long as one run, even a run whose driver is killed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from distributed import SchedulerPlugin
+
+
+class _Sweeper(SchedulerPlugin):
+    """Left behind, a dead run's plugins would hand every later worker its credentials, and a proof that must fail."""
+
+    def __init__(self, client: str, plugin: str) -> None:
+        self.name, self._client, self._plugin = f"{plugin}-sweeper", client, plugin
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.loop.add_callback(self._sweep, scheduler)
+
+    async def _sweep(self, scheduler: Any) -> None:
+        with contextlib.suppress(Exception):
+            scheduler.remove_plugin(self.name)
+            await scheduler.unregister_worker_plugin(None, self._plugin)
+
+
+@contextlib.contextmanager
+def plugged_in(client: Any, plugin: Any) -> Iterator[None]:
+    sweeper = _Sweeper(client.id, plugin.name)
+    client.register_plugin(sweeper)
+    try:
+        client.register_plugin(plugin)
+        yield
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
+            client.unregister_scheduler_plugin(sweeper.name)
+            client.unregister_worker_plugin(plugin.name)
