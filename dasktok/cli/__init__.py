@@ -1,5 +1,6 @@
 """The command line: parse, call the API, print. Results go to stdout, and all else to stderr."""
 
+import atexit
 import logging
 import os
 import signal
@@ -54,3 +55,5 @@ def _interrupt_on_signals() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # nohup's choice stands
             signal.signal(number, interrupt)
+            # Python puts the default back as it exits, and one more signal would then replace the exit status.
+            atexit.register(signal.signal, number, signal.SIG_IGN)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from dasktok.errors import ClusterError
 
 JOB_NAME = re.compile("dasktok-[0-9a-f]{12}")
 ANSWER_SECONDS = 60
+MOST_STARTS = 50
+_INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -26,14 +29,18 @@ def call(command: Sequence[str], script: str = "") -> str:
     hidden = ("SQUEUE_", "SCANCEL_", *(["SLURM_"] if "SLURM_JOB_ID" in os.environ else []))
     env = {name: value for name, value in os.environ.items() if name in _SITE_VARIABLES or not name.startswith(hidden)}
     try:
-        done = subprocess.run(
-            command,
-            input=os.fsencode(script),
-            env=env,
-            capture_output=True,
-            timeout=ANSWER_SECONDS,
-            start_new_session=True,  # out of Ctrl-C's reach
-        )
+        # A session of its own is out of Ctrl-C's reach, but a signal can end the child before it has got there.
+        for _ in range(MOST_STARTS):
+            done = subprocess.run(
+                command,
+                input=os.fsencode(script),
+                env=env,
+                capture_output=True,
+                timeout=ANSWER_SECONDS,
+                start_new_session=True,
+            )
+            if done.returncode not in _INTERRUPTED:
+                break
     except OSError as error:
         raise ClusterError(f"Cannot run {command[0]}: {error.strerror}. Is this a login node?") from None
     except subprocess.TimeoutExpired:

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -178,14 +179,15 @@ def test_signals_cancel_pending_jobs_of_this_run_only(slurm, unrelated, number):
     process = start_cli("--cluster", "slurm", "--jobs", 3, "--queue", "parked", "--log-interval", 0.2)
     try:
         assert any("3 pending (PartitionDown)" in line for line in process.stderr)
-        for _ in range(20):  # an impatient user
+        deadline = time.monotonic() + 25
+        while process.poll() is None and time.monotonic() < deadline:  # a key held down, through clean-up and exit
             os.killpg(process.pid, number)
-            if wait_until(lambda: len(slurm.jobs()) == 1, 0):
-                break
+            time.sleep(0.001)
         errors = process.communicate(timeout=30)[1]
     finally:
         process.kill()
     assert process.returncode == 130 and "Traceback" not in errors, errors
+    assert "Could not cancel" not in errors
     assert slurm.jobs() == unrelated
     assert not list(Path().glob(".dasktok-keys*"))
 
