@@ -17,7 +17,7 @@ from dasktok.tokens import Cell
 if TYPE_CHECKING:
     from dasktok.job import Job
 
-BATCH_BYTES = 2_000_000
+BATCH_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
 TOO_BIG = f"the row is bigger than the limit of {MAX_ROW_BYTES >> 20} MiB"
 

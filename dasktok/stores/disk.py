@@ -13,6 +13,7 @@ from typing import IO
 
 from dasktok.errors import StoreError
 from dasktok.stores.base import Bytes, Entry, Missing, Store, View, cut_short
+from dasktok.stores.direct import write_at
 from dasktok.stores.mounts import await_size, is_networked
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32, cut_evenly
 from dasktok.stores.threads import in_parallel
@@ -39,6 +40,9 @@ class Disk(Store):
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             advice = " Free some space and run the same command again: finished work is kept." if full else ""
             raise StoreError(f"Cannot {action} {url}: {error.strerror or error}.{advice}") from None
+
+    def is_remote(self, url: str) -> bool:
+        return is_networked(url)
 
     def stat(self, url: str) -> Entry | None:
         with self.explained("look up", url):
@@ -166,27 +170,21 @@ class Disk(Store):
 
     def join_part(self, join: Join, part: Part) -> Receipt:
         crcs = []
-        with self.explained("write", join.handle), open(join.handle, "r+b") as file:
-            file.seek(part.offset)
+
+        def chunks() -> Iterator[bytes]:
             for each in part.slices:
                 await_size(each.url, each.offset + each.length)
                 crc = length = 0
                 for data in self.stream(each.url, each.offset, each.offset + each.length):
-                    crc, length = crc32(data, crc), length + file.write(data)
+                    crc, length = crc32(data, crc), length + len(data)
+                    yield data
                 if length != each.length:
                     raise Missing(f"{each.url} is shorter than when it was written.")
                 crcs.append(crc)
-            file.flush()
-            if is_networked(join.handle) or not hasattr(os, "posix_fadvise"):
-                os.fsync(file.fileno())
-            else:  # this starts the writing, which then goes on beside the next part
-                os.posix_fadvise(file.fileno(), part.offset, part.length, os.POSIX_FADV_DONTNEED)
-        return Receipt(tuple(crcs))
 
-    def seal_join(self, join: Join, receipts: Sequence[Receipt]) -> Join:
-        with self.explained("write", join.handle), open(join.handle, "r+b") as file:
-            os.fsync(file.fileno())
-        return join
+        with self.explained("write", join.handle):
+            write_at(join.handle, part.offset, chunks(), direct=not is_networked(join.handle))
+        return Receipt(tuple(crcs))
 
     def commit_join(self, join: Join) -> None:
         with self.explained("publish", join.target):

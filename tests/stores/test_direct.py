@@ -1,0 +1,15 @@
+import random
+
+import pytest
+
+from dasktok.stores.direct import BLOCK, BUFFER, write_at
+
+
+@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("offset", [0, 3 * BLOCK, 7])  # the kernel refuses a direct write at the last
+@pytest.mark.parametrize("size", [0, 5, BLOCK, BUFFER, BUFFER + BLOCK + 5])
+def test_the_bytes_land_in_place_and_nothing_else_changes(tmp_path, direct, offset, size):
+    data, path = random.Random(size).randbytes(size), tmp_path / "file"
+    path.write_bytes(b"x" * (offset + size + 9))
+    write_at(str(path), offset, (data[at : at + 999_983] for at in range(0, size, 999_983)), direct=direct)
+    assert path.read_bytes() == b"x" * offset + data + b"x" * 9
