@@ -14,6 +14,7 @@ from distributed.system import MEMORY_LIMIT
 
 from dasktok.clusters.base import LOOPBACK, SCHEDULER_OPTIONS, WORKER_SETUP, Cluster
 from dasktok.errors import ClusterError
+from dasktok.progress.first_visit import defer_dashboard
 from dasktok.units import counted
 
 START_SECONDS = 180.0
@@ -67,13 +68,14 @@ class Local(Cluster):
             memory_limit=self._memory // self._workers,
             host=LOOPBACK,
             security=True,
-            scheduler_kwargs=dict(SCHEDULER_OPTIONS),
+            scheduler_kwargs={**SCHEDULER_OPTIONS, "dashboard": False},
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
             preload=[WORKER_SETUP],
             silence_logs=logging.CRITICAL,
         )
         self._cluster = self._cleanup.enter_context(cluster)
+        defer_dashboard(cluster.scheduler)
         without_worker_pages(cluster)
         self._cluster.scale(self._workers)
         self.client = self._cleanup.enter_context(Client(self._cluster, set_as_default=False))

@@ -5,7 +5,7 @@ import ctypes
 import signal
 from typing import Any
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def dask_setup(worker: Any) -> None:
@@ -14,6 +14,7 @@ def dask_setup(worker: Any) -> None:
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_ARENA_MAX, 1)  # or what one thread has freed is of no use to the next
     if worker.nanny:
         # Jupyter interrupts the kernel's whole process group, even for a cell that has nothing to do with the run.
         with contextlib.suppress(ValueError):

@@ -11,6 +11,7 @@ from typing import Any
 from tornado import locks, web
 
 from dasktok.progress.bars import keep_counting
+from dasktok.progress.first_visit import load_dashboard, when_loaded
 from dasktok.progress.view import STYLE
 
 NAME = "dasktok"
@@ -55,15 +56,16 @@ class Board:
 
 
 class Page(web.RequestHandler):
-    def initialize(self, board: Board, frame: dict[str, Any]) -> None:
-        self._board, self._frame = board, frame
+    def initialize(self, board: Board, scheduler: Any) -> None:
+        self._board, self._scheduler = board, scheduler
 
     async def get(self) -> None:
-        from distributed.dashboard.components.scheduler import env
-
         board = self._board
         if (after := self.get_argument("after", None)) is None:
-            self.write(env.from_string(_TEMPLATE).render(self._frame, style=STYLE))
+            await load_dashboard(self._scheduler)
+            from distributed.dashboard.components.scheduler import env
+
+            self.write(env.from_string(_TEMPLATE).render(_frame(self._scheduler), style=STYLE))
             return
         board.watched_until = time.monotonic() + WAIT_SECONDS
         if after == str(board.version):
@@ -91,9 +93,14 @@ def post(run_id: str, html: str, running: bool, dask_scheduler: Any) -> bool | N
 
 def _add_page(scheduler: Any) -> Board:
     prefix = scheduler.http_application.applications[0].prefix.rstrip("/")
+    board, route = Board(), f"{prefix}/{NAME}"
+    when_loaded(scheduler, lambda: _frame(scheduler)["pages"].insert(1, NAME))
+    scheduler.http_application.add_handlers(".*$", [(route, Page, {"board": board, "scheduler": scheduler})])
+    return board
+
+
+def _frame(scheduler: Any) -> dict[str, Any]:
+    """What Dask's own pages are drawn with, their navigation included."""
     from distributed.dashboard.scheduler import template_variables
 
-    board, frame = Board(), template_variables(scheduler)
-    scheduler.http_application.add_handlers(".*$", [(f"{prefix}/{NAME}", Page, {"board": board, "frame": frame})])
-    frame["pages"].insert(1, NAME)
-    return board
+    return template_variables(scheduler)

@@ -100,3 +100,14 @@ def test_names_and_messages_stay_text_in_every_view(caplog):
     dasktok.log.warning("%s", ODD)
     ConsoleHandler(console).emit(caplog.records[-1])
     assert ODD_AS_TEXT in console.file.getvalue()
+
+
+@pytest.mark.parametrize("first", ["", "status", "dasktok", "individual-progress?x=1"])
+def test_any_page_can_be_the_first_that_is_opened(tokenize, first):
+    with dasktok.cluster("local", workers=1) as cluster:
+        tokenize(write_jsonl("in.jsonl", make_texts(5)), client=None, cluster=cluster)
+        base = cluster.dashboard_link.removesuffix("status")
+        answer = requests.get(base + first, timeout=60)
+        assert answer.status_code == 200 and answer.url == base + (first or "status")
+        assert requests.get(base + "status", timeout=30).text.count('href="dasktok"') == 1
+        assert requests.get(base + "no-such-page", timeout=30).status_code == 404
