@@ -72,12 +72,13 @@ def make_plan(prepared: Prepared, workers: int) -> Plan:
     size = size or partition_size(prepared.job, source, workers)
     longest = LONGEST_ALONE.get(prepared.tokenizer.engine, LONGEST_ALONE_WHEN_FAST)
     fair_share = 0 if prepared.job.partition_size else sum(file.size for file in source.files) // (2 * workers)
+    partitions = partition(source, size, finer=0 if prepared.job.partition_size or source.held else workers)
     return Plan(
         id=new_id(),
         fingerprint=prepared.shards_fingerprint,
         unpack_above=max(2 * size, min(fair_share, longest)),
         spool_size=min(LARGEST_SPOOL, 4 * size),
-        cuts=tuple(tuple((s.file_index, s.start, s.stop) for s in each.spans) for each in partition(source, size)),
+        cuts=tuple(tuple((s.file_index, s.start, s.stop) for s in each.spans) for each in partitions),
     )
 
 

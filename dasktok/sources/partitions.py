@@ -1,13 +1,15 @@
 """Cutting a source into tasks, from the files' names and sizes alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from dasktok.sources.files import InputFile, Source, named_as_compressed
 
 # Opening a file takes time however small it is, and every span travels with its task.
 MAX_SPANS = 1000
+FINER = 6
+SMALLEST_FINE = 4_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +47,31 @@ class Partition:
         return sum(span.size for span in self.spans)
 
 
-def partition(source: Source, size: int) -> list[Partition]:
-    """Cover the files, in order, with partitions of at most `size` bytes. A compressed or sliced file is never cut."""
-    groups: list[list[Span]] = []
-    room = 0
-    for file_index, file in enumerate(source.files):
-        for span in _cut(file_index, file, size):
-            if not groups or span.size > room or len(groups[-1]) == MAX_SPANS:
-                groups.append([])
-                room = size
-            groups[-1].append(span)
-            room = max(room - span.size, 0)
+def partition(source: Source, size: int, finer: int = 0) -> list[Partition]:
+    """Cover the files, in order, with partitions of at most `size` bytes. A compressed or sliced file is never cut.
+
+    The last `finer` of them are cut again, so that workers run out of work at nearly the same time.
+    """
+    groups = _grouped((Span(index, file, 0, file.size) for index, file in enumerate(source.files)), size)
+    if finer and size // FINER >= SMALLEST_FINE:
+        groups[-finer:] = _grouped(chain.from_iterable(groups[-finer:]), size // FINER)
     return [Partition(index, tuple(spans)) for index, spans in enumerate(groups)]
 
 
-def _cut(file_index: int, file: InputFile, size: int) -> Iterator[Span]:
-    count = 1 if file.size <= size or file.rows or named_as_compressed(file.name) else -(-file.size // size)
-    for start, stop in pairwise(file.size * cut // count for cut in range(count + 1)):
-        yield Span(file_index, file, start, stop)
+def _grouped(spans: Iterable[Span], size: int) -> list[list[Span]]:
+    groups: list[list[Span]] = []
+    room = 0
+    for span in (part for whole in spans for part in _cut(whole, size)):
+        if not groups or span.size > room or len(groups[-1]) == MAX_SPANS:
+            groups.append([])
+            room = size
+        groups[-1].append(span)
+        room = max(room - span.size, 0)
+    return groups
+
+
+def _cut(span: Span, size: int) -> Iterator[Span]:
+    file = span.file
+    count = 1 if span.size <= size or file.rows or named_as_compressed(file.name) else -(-span.size // size)
+    for start, stop in pairwise(span.start + span.size * cut // count for cut in range(count + 1)):
+        yield Span(span.file_index, file, start, stop)

@@ -26,6 +26,14 @@ def test_partitions_cover_every_file_once_in_order_and_evenly(sizes, limit):
         assert max(span.size for span in own) - min(span.size for span in own) <= 1
 
 
+def test_the_last_partitions_are_finer_and_still_cover_the_input():
+    partitions = partition(source_of([240_000_000]), 60_000_000, finer=2)
+    assert [part.size for part in partitions] == [60_000_000] * 2 + [10_000_000] * 12
+    spans = [span for part in partitions for span in part.spans]
+    assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), 240_000_000]
+    assert [part.size for part in partition(source_of([90_000_000], ".gz"), 60_000_000, finer=2)] == [90_000_000]
+
+
 def test_a_compressed_file_is_not_cut():
     assert [part.size for part in partition(source_of([5, 900, 5], ".jsonl.zst"), 100)] == [5, 900, 5]
 
