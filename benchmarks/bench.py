@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from huggingface_hub import hf_hub_download
 
@@ -18,6 +18,9 @@ from benchmarks.measure import Measurement, measure
 WORK = Path(__file__).parent / "work"
 TOKENIZER = "openai-community/gpt2"
 WORKERS = 2
+
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Bench:
         self.rates: dict[str, float] = {}  # steady, in bytes a second, for the chart
         self.prose = corpus / "prose.jsonl"
         self.mixed = corpus / "mixed.jsonl"
-        self._runs: dict[tuple[object, ...], Run] = {}
+        self._medians: dict[tuple[object, ...], Run] = {}
+        self._folders: dict[tuple[object, ...], Path] = {}
 
     def __enter__(self) -> Self:
         WORK.mkdir(exist_ok=True)
@@ -67,28 +71,33 @@ class Bench:
     def tokenizer_json(self) -> str:
         return hf_hub_download(TOKENIZER, "tokenizer.json")
 
-    def dasktok(
-        self,
-        file: Path,
-        *flags: object,
-        tokenizer: object = TOKENIZER,
-        workers: int = WORKERS,
-        copies: int = 1,
-        repeats: int | None = None,
+    def dasktok(self, file: Path, *flags: object, repeats: int | None = None, **options: Any) -> Run:
+        """The median of some runs, which are made once however many scenarios ask."""
+        if (key := (file, *flags, *sorted(options.items()))) not in self._medians:
+            runs = [self.once(file, *flags, **options) for _ in range(repeats or self.repeats)]
+            self._medians[key] = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
+        return self._medians[key]
+
+    def once(
+        self, file: Path, *flags: object, tokenizer: object = TOKENIZER, workers: int = WORKERS, copies: int = 1
     ) -> Run:
-        """The whole command: the median of its repeats, which are run once however many scenarios ask."""
+        """The whole command. Its files replace those of the same command before it."""
         words = ("--input", *[file] * copies, "--tokenizer", tokenizer, "--append-eod", "--workers", workers, *flags)
-        if words not in self._runs:
-            self.warm_caches(file)
-            runs = [self._run(words, self.scratch / f"out-{len(self._runs)}") for _ in range(repeats or self.repeats)]
 
-            def warm_up() -> float:
-                few_rows = self.dasktok(self.head(self.mixed, 20_000), *flags, tokenizer=tokenizer, workers=workers)
-                return few_rows.report["stage_seconds"]["tokenize"]
+        def warm_up() -> float:
+            few_rows = self.dasktok(self.head(self.mixed, 20_000), *flags, tokenizer=tokenizer, workers=workers)
+            return few_rows.report["stage_seconds"]["tokenize"]
 
-            median = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
-            self._runs[words] = replace(median, warm_up=warm_up)
-        return self._runs[words]
+        self.warm_caches(file)
+        folder = self._folders.setdefault(words, self.scratch / f"out-{len(self._folders)}")
+        return replace(self._run(words, folder), warm_up=warm_up)
+
+    def in_turns(
+        self, first: Callable[[], First], second: Callable[[], Second], ratio: Callable[[First, Second], float]
+    ) -> tuple[First, Second, float]:
+        """The pair of runs with the median ratio. A shared machine's speed drifts, so only neighbours compare."""
+        pairs = [(first(), second()) for _ in range(self.repeats)]
+        return sorted(((*pair, ratio(*pair)) for pair in pairs), key=lambda turn: turn[2])[self.repeats // 2]
 
     def _run(self, words: tuple[object, ...], folder: Path) -> Run:
         shutil.rmtree(folder, ignore_errors=True)

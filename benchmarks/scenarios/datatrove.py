@@ -1,5 +1,6 @@
 """datatrove, timed on the head of the corpus and projected to all of it, with its start-up counted once."""
 
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,15 +23,20 @@ class PeerRun:
 
 
 def against_datatrove(bench: Bench) -> Iterator[Finding]:
-    ours, size = bench.dasktok(bench.mixed), bench.mixed.stat().st_size
-    _run(bench, "warm-up", 1)
-    start_up = _run(bench, "start-up", 1).measured.seconds
-    sample = _run(bench, "sample", min(SAMPLE_BYTES, size) // WORKERS)
-    rate = sample.input_bytes / (sample.measured.seconds - start_up)
-    bench.rates["datatrove"] = rate
+    size = bench.mixed.stat().st_size
+    start_up = min(_run(bench, 1).measured.seconds for _ in range(2))  # the first also compiles its imports
+
+    def rate_of(run: PeerRun) -> float:
+        return run.input_bytes / (run.measured.seconds - start_up)
+
+    ours, sample, steady_ratio = bench.in_turns(
+        lambda: bench.once(bench.mixed),
+        lambda: _run(bench, min(SAMPLE_BYTES, size) // WORKERS),
+        lambda ours, theirs: size / ours.steady_seconds / rate_of(theirs),
+    )
+    rate = bench.rates["datatrove"] = rate_of(sample)
     projected = start_up + size / rate
     ratio = projected / ours.measured.seconds
-    steady_ratio = size / ours.steady_seconds / rate
     with ours.token_file.open("rb") as written:
         same = bool(sample.ids) and written.read(len(sample.ids)) == sample.ids
 
@@ -45,9 +51,10 @@ def against_datatrove(bench: Bench) -> Iterator[Finding]:
     yield Finding("ids of the sample", "equal" if same else "different", "equal", same)
 
 
-def _run(bench: Bench, name: str, bytes_a_task: int) -> PeerRun:
+def _run(bench: Bench, bytes_a_task: int) -> PeerRun:
     """datatrove never splits a file, so each task gets its own, with at least one row."""
-    source, target = bench.scratch / f"datatrove-{name}-in", bench.scratch / f"datatrove-{name}-out"
+    folder = Path(tempfile.mkdtemp(dir=bench.scratch))
+    source, target = folder / "in", folder / "out"
     source.mkdir()
     with bench.mixed.open("rb") as corpus:
         sizes = [(source / f"{n}.jsonl").write_bytes(b"".join(corpus.readlines(bytes_a_task))) for n in range(WORKERS)]

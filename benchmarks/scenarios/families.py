@@ -3,9 +3,10 @@
 import itertools
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import Bench, Finding
+from benchmarks.bench import Bench, Finding, Run
 from benchmarks.families import TRAINED, family_tokenizers
 from benchmarks.scenarios.peers import time_tokenizers
 from dasktok.engines import load_tokenizer
@@ -32,13 +33,14 @@ def other_families(bench: Bench) -> Iterator[Finding]:
     for family, tokenizer, file in timed_families(bench):
         target, end = TIMED[family]
         part, flags = _part(bench, file), ("--eod-token", end)
-        whole = bench.dasktok(file, *flags, tokenizer=tokenizer)
-        fast = bench.dasktok(part, *flags, tokenizer=tokenizer, repeats=1)
-        slow = bench.dasktok(part, *flags, "--engine", "reference", tokenizer=tokenizer)
-        rate, slow_rate = (
-            path.stat().st_size / 1e6 / run.steady_seconds for path, run in [(file, whole), (part, slow)]
+        fast = bench.once(part, *flags, tokenizer=tokenizer)
+        whole, slow, ratio = bench.in_turns(
+            partial(bench.once, file, *flags, tokenizer=tokenizer),
+            partial(bench.once, part, *flags, "--engine", "reference", tokenizer=tokenizer),
+            lambda whole, slow: _rate(whole) / _rate(slow),
         )
-        ratio, same = rate / slow_rate, fast.crc == slow.crc and fast.report["engine"] != "reference"
+        rate, slow_rate = _rate(whole), _rate(slow)
+        same = fast.crc == slow.crc and fast.report["engine"] != "reference"
         yield Finding(
             f"{family}, {file.name}: {whole.report['engine']}; reference", f"{rate:.0f}; {slow_rate:.1f} MB/s"
         )
@@ -48,13 +50,18 @@ def other_families(bench: Bench) -> Iterator[Finding]:
         # Its slower families would take minutes on the whole file.
         head = bench.head(file, PEER_BYTES)
         eod = json.loads(whole.token_file.with_name("data.manifest.json").read_text())["recipe"]["eod_id"]
-        seconds, files = time_tokenizers(bench, head, tokenizer, eod, whole.report["dtype"])
+        turns = [time_tokenizers(bench, head, tokenizer, eod, whole.report["dtype"]) for _ in range(bench.repeats)]
+        seconds, files = sorted(turns)[bench.repeats // 2]
         theirs = head.stat().st_size / 1e6 / seconds
         yield Finding(
             "  tokenizers 1.0 on 2 processes, and dasktok against it", f"{theirs:.0f} MB/s, {rate / theirs:.1f}×"
         )
         for path in (whole.token_file, *files):
             path.unlink()
+
+
+def _rate(run: Run) -> float:
+    return run.report["input_bytes"] / 1e6 / run.steady_seconds
 
 
 def _part(bench: Bench, file: Path) -> Path:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,10 +18,13 @@ LEAST_SHARE = {"mixed.parquet": 1.0, "mixed.arrow": 1.0, "mixed.jsonl.zst": 0.7}
 
 
 def other_kinds(bench: Bench) -> Iterator[Finding]:
-    plain = bench.dasktok(bench.mixed)
     for path in _convert(bench.mixed, bench.scratch):
-        run = bench.dasktok(path)
-        share, least = plain.steady_seconds / run.steady_seconds, LEAST_SHARE[path.name]
+        plain, run, share = bench.in_turns(
+            lambda: bench.once(bench.mixed),
+            partial(bench.once, path),
+            lambda plain, other: plain.steady_seconds / other.steady_seconds,
+        )
+        least = LEAST_SHARE[path.name]
         yield Finding(f"{path.name}: steady rate against JSONL", f"{share:.0%}", f"{least:.0%} or more", share >= least)
         yield Finding("  whole command", f"{plain.measured.seconds / run.measured.seconds:.0%}")
         yield Finding("  ids", "equal" if run.crc == plain.crc else "DIFFERENT", "equal", run.crc == plain.crc)
@@ -47,6 +51,11 @@ def ten_times(bench: Bench) -> Iterator[Finding]:
     small, large = once.measured.largest_child_bytes / 1e6, ten.measured.largest_child_bytes / 1e6
     level = large < 600 and large < 1.2 * small
     yield Finding("largest worker, at 1x and at 10x", f"{small:.0f} MB, {large:.0f} MB", "under 600 MB, level", level)
+    twice = bench.dasktok(bench.mixed, copies=2, repeats=1)
+    twice.token_file.unlink()
+    yield Finding(
+        "  at 2x, where the engine's word cache is full", f"{twice.measured.largest_child_bytes / 1e6:.0f} MB"
+    )
 
 
 def forecasts(bench: Bench) -> Iterator[Finding]:

@@ -23,7 +23,8 @@ def write_at(path: str, offset: int, chunks: Iterable[bytes], *, direct: bool) -
 
 def _buffered(chunks: Iterable[bytes]) -> Iterator[memoryview]:
     buffer, filled = memoryview(mmap.mmap(-1, BUFFER)), 0  # a mapping is aligned, as direct writes need
-    for chunk in map(memoryview, chunks):
+    for whole in chunks:
+        chunk = memoryview(whole)
         while chunk:
             taken = min(len(chunk), BUFFER - filled)
             buffer[filled : filled + taken], chunk, filled = chunk[:taken], chunk[taken:], filled + taken
