@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from dataclasses import dataclass
 
 from dasktok.errors import UsageError
@@ -72,7 +73,9 @@ def make_plan(prepared: Prepared, workers: int) -> Plan:
     size = size or partition_size(prepared.job, source, workers)
     longest = LONGEST_ALONE.get(prepared.tokenizer.engine, LONGEST_ALONE_WHEN_FAST)
     fair_share = 0 if prepared.job.partition_size else sum(file.size for file in source.files) // (2 * workers)
-    partitions = partition(source, size, finer=0 if prepared.job.partition_size or source.held else workers)
+    # In a bucket, the requests of more tasks would cost what a shorter tail saves.
+    on_disk = all(map(os.path.isabs, [prepared.job.output_prefix, *(file.url for file in source.files)]))
+    partitions = partition(source, size, finer=workers if on_disk and not prepared.job.partition_size else 0)
     return Plan(
         id=new_id(),
         fingerprint=prepared.shards_fingerprint,

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 AHEAD_BYTES = 16_000_000
 SHARD_BYTES = 96 << 20  # a share with more tokens than this is stored as several shards
 
+Measured = tuple[Placed, tuple[int, ...]]  # with each column's bytes of text
+
 
 @dataclass(frozen=True)
 class EncodedBatch:
@@ -62,7 +64,7 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
     for share in shares:
         asked = time.perf_counter()
-        for placed, text_bytes in _measured_batches(work, share, held):
+        for placed, text_bytes in _measured_batches(work, share, held, ahead=held is None and _is_remote(work, share)):
             arrived = time.perf_counter()
             span = share.partition.spans[placed.span]
             placed, columns = encode_batch(encoder, work.dtype, span, placed, work.reading, work.splitter)
@@ -83,12 +85,19 @@ def count_documents(work: Work, shares: Sequence[Share], held: Any = None) -> It
             yield placed.numbered
 
 
-def _measured_batches(work: Work, share: Share, held: Any = None) -> Iterator[tuple[Placed, tuple[int, ...]]]:
+def _measured_batches(work: Work, share: Share, held: Any = None, *, ahead: bool) -> Iterator[Measured]:
     measured = ((placed, tuple(map(text_size, placed.batch.cells))) for placed in batches_of(work, share, held))
+    return read_ahead(measured, AHEAD_BYTES, _weight) if ahead else measured
+
+
+def _weight(item: Measured) -> int:
+    return sum(item[1]) + 100 * len(item[0].batch.rows) + 1000
+
+
+def _is_remote(work: Work, share: Share) -> bool:
+    """On a local disk the kernel reads ahead, and a thread would only fight the engine for the core and its cache."""
     url = work.folder if share.spool else share.partition.spans[0].file.url
-    if held is not None or not store_for(url).is_remote(url):
-        return measured  # the kernel reads ahead, and a thread would only fight the engine for the core and its cache
-    return read_ahead(measured, AHEAD_BYTES, weight=lambda item: sum(item[1]) + 100 * len(item[0].batch.rows) + 1000)
+    return store_for(url).is_remote(url)
 
 
 def text_size(cells: Sequence[Any]) -> int:
@@ -163,7 +172,7 @@ def _made(work: Work, share: Share, batches: Iterable[EncodedBatch]) -> Record:
 
 def _unpack(work: Work, share: Share) -> Record:
     spools = []
-    for spool in write_spools(work, share, (placed for placed, _ in _measured_batches(work, share))):
+    for spool in write_spools(work, share, (placed for placed, _ in _measured_batches(work, share, ahead=True))):
         stop_if_cancelled()
         spools.append(spool)
         announce(work.run_id, "spooled", (share.name, msgspec.to_builtins(spool)))
