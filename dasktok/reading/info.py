@@ -1,6 +1,7 @@
 """`dasktok info`: what a dataset holds, how it was made, and how to give it to a trainer."""
 
 import dataclasses
+import shlex
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -109,7 +110,7 @@ def _blocks(length: float) -> str:
 def _flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return as_flag(name if value else f"no_{name}")
-    return f"{as_flag(name)} {' '.join(map(str, value)) if isinstance(value, list) else value}"
+    return shlex.join([as_flag(name), *map(str, value if isinstance(value, list) else [value])])
 
 
 def describe(location: Location, part: Location) -> Info:

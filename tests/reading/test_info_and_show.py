@@ -38,6 +38,13 @@ def test_info_adds_up(tokenize):
     assert json.loads(cli("info", "out/data", "--json").stdout)["tokens"] == info.tokens
 
 
+def test_the_options_can_be_pasted_into_a_shell(tokenize):
+    write_jsonl("my web.jsonl", ["a"])
+    tokenize("my *.jsonl", bos_token="<eod>")
+    shown = str(dasktok.info("out/data"))
+    assert "--input 'my *.jsonl' " in shown and "--bos-token '<eod>'" in shown
+
+
 def test_unknown_and_literal_tokens_leave_out_those_that_the_recipe_adds(tokenize):
     tokenize(write_jsonl("in.jsonl", ["a 🙂 b 🙂", "c [SEP] d", ""]), tokenizer="google-bert/bert-base-uncased")
     info = dasktok.info("out/data")
