@@ -38,7 +38,9 @@ def stream_examples(
     for name, value in (sizes | counts).items():
         if value is not None and value < (name in sizes):
             raise UsageError(f"{as_flag(name)} cannot be {value}.")
-    pairs = mount.items() if isinstance(mount, Mapping) else mount or ()
+    pairs = list(mount.items() if isinstance(mount, Mapping) else mount or ())
+    if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
+        raise UsageError(f"mount takes a list of (source, target) pairs, not {mount!r}.")
     mounts = [(_as_prefix(source, target), os.fspath(target)) for source, target in pairs]
     folder = absolute(os.fspath(run)).rstrip("/")
     request = Request(folder, rank, parse_steps(steps), mounts, no_data_indices, **sizes, **counts)

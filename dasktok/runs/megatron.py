@@ -45,12 +45,10 @@ def answer(request: Request) -> Answer:
     consumed = (first - 1) * batch if request.consumed_samples is None else request.consumed_samples
     if consumed + (request.steps[-1] - first + 1) * batch > len(data):
         raise DatasetError(f"Step {request.steps[-1]} is outside the run, whose cache holds {len(data):,} samples.")
-    since = "step 1" if request.consumed_samples is None else f"step {first}"
-    log.info(
-        "Assuming a constant batch of %d since %s; after a ramp or skipped steps, give --consumed-samples.",
-        batch,
-        since,
-    )
+    since = f"step {first}"
+    if request.consumed_samples is None:
+        since = "step 1; after a ramp or skipped steps, give --consumed-samples"
+    log.info("Assuming a constant batch of %d since %s.", batch, since)
     ranks = request.ranks(world_size, batch)
 
     def pick(place: tuple[int, int, int]) -> Pick:

@@ -157,7 +157,7 @@ def test_megatron_and_the_whole_trip_back_to_the_input(oracle, tokenize, tmp_pat
     flags = ["--global-batch-size", 8, "--micro-batch-size", 1, "--data-parallel-size", 4, "--json"]
     done = cli("inspect", "2", 1, 3, "--consumed-samples", 100, *flags)
     assert [json.loads(line)["ids"] for line in done.stdout.splitlines()] == [samples[101], samples[105]]
-    assert "Assuming a constant batch" in done.stderr
+    assert "Assuming a constant batch of 8 since step 3.\n" in done.stderr
     with pytest.raises(dasktok.DasktokError, match="Step 9999 is outside the run"):
         dasktok.inspect("2", 0, 9999, **sizes)
     for file in Path("1").iterdir():

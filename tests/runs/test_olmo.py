@@ -116,6 +116,9 @@ def test_references_and_mounts(config, tmp_path, monkeypatch):
     assert numbers(1, mount=[("/nowhere", "/other"), (tmp_path, "/mnt/far/"), ("/nowhere", "/mnt")]) == batch_at(0)
     with pytest.raises(DasktokError, match="--mount"):
         numbers(1)
+    for no_pairs in ((tmp_path, "/mnt/far/"), ("a/", "b/"), "/mnt/far/", [("a", "b", "c")]):
+        with pytest.raises(dasktok.UsageError, match=r"list of \(source, target\) pairs"):
+            numbers(1, mount=no_pairs)
 
 
 def test_a_run_and_its_data_in_a_bucket(config, s3):
