@@ -140,6 +140,9 @@ def _explain(name: str, job: Job, error: Exception) -> str:
     if job.data_files and isinstance(error, FileNotFoundError):
         return f"--data-files finds no data in {name} ({detail}). Give paths or globs within the dataset."
     if isinstance(error, ValueError) and "config" in detail.lower():
+        if listed := re.search(r"(?i)available(?: configs)?: \[(.*?)\]", detail):
+            problem = f"has no config {job.dataset_config!r}" if job.dataset_config else "has several configs"
+            return f"{name} {problem}. Choose one with --dataset-config: {listed[1]}."
         return f"Choose one of the configs of {name} with --dataset-config. {detail.partition(' Example')[0]}."
     if name.startswith("/"):
         return f"{name} cannot be read as a Hugging Face dataset ({detail}). Give --input a glob of its data files."

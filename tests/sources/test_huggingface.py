@@ -53,8 +53,8 @@ def test_a_config_and_split_give_their_files_in_the_cards_order(call, dataset):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--dataset-config.*'en', 'fr'"),
-        ({"dataset_config": "de"}, "--dataset-config.*'en', 'fr'"),
+        ({}, "has several configs. Choose one with --dataset-config: 'en', 'fr'.$"),
+        ({"dataset_config": "de"}, "has no config 'de'. Choose one with --dataset-config: 'en', 'fr'.$"),
         ({"dataset_config": "en", "split": "dev"}, "--split: train, test"),
     ],
 )
