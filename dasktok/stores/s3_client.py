@@ -168,10 +168,11 @@ class S3Client:
             return Missing(f"Cannot {what}: it does not exist.")
         if status in (401, 403) or code in _BAD_CREDENTIALS:
             reason = f"access is denied ({code})" if self._has_credentials else "no credentials were found"
-            return Denied(
-                f"Cannot {what}: {reason}. Set {self._name}_PROFILE to a profile that may use this bucket, "
-                "or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            )
+            advice = f"Set {self._name}_PROFILE to a profile that may use this bucket"
+            if not self._own("PROFILE"):  # which would come before any keys
+                keys = self._name if self._own("ACCESS_KEY_ID") else "AWS"
+                advice += f", or {keys}_ACCESS_KEY_ID and {keys}_SECRET_ACCESS_KEY"
+            return Denied(f"Cannot {what}: {reason}. {advice}.")
         kind = {412: Taken, 416: PastTheEnd, 501: Unsupported}.get(status, StoreError)
         return kind(f"Cannot {what}: {answer}. Check the credentials, region and endpoint for {self._scheme}://.")
 

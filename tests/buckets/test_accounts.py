@@ -29,6 +29,19 @@ def test_a_denied_bucket_fails_before_any_work(two_accounts, small_corpus, small
     assert len(r2.proxy.requests) <= 4
 
 
+@pytest.mark.parametrize(
+    ("variables", "ending"),
+    [
+        ({"R2_PROFILE": "reader"}, "R2_PROFILE to a profile that may use this bucket."),
+        ({"R2_ACCESS_KEY_ID": "a", "R2_SECRET_ACCESS_KEY": "b"}, "or R2_ACCESS_KEY_ID and R2_SECRET_ACCESS_KEY."),
+        ({}, "or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."),
+    ],
+)
+def test_a_denial_names_only_variables_that_would_take_effect(two_accounts, variables, ending, monkeypatch):
+    monkeypatch.delenv("R2_PROFILE")
+    assert cli("info", two_accounts[1].url("data"), env=variables, status=1).stderr.rstrip().endswith(ending)
+
+
 @pytest.mark.parametrize("side", ["input", "output_prefix"])
 @pytest.mark.parametrize("scheme", ["s3", "r2", "gs"])
 def test_a_missing_bucket_is_named_before_any_work(scheme, side, small_corpus, tokenize, disk, request):
