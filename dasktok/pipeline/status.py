@@ -58,7 +58,10 @@ def status_of(output_prefix: str) -> Status:
     if manifest and (not holder or holder.fingerprint == manifest.fingerprint):
         return Status(prefix, "finished", False, manifest.documents, manifest.tokens, finished=manifest.created)
     if not holder:
-        raise DatasetError(f"No run has written to {prefix}. Give the job's --output-prefix.")
+        raise DatasetError(
+            f"No run has written to {prefix} yet. Check that it is the job's --output-prefix. "
+            "A detached run writes nothing until its job has started."
+        )
     plan = workspace.load(workspace.plan(holder.plan), Plan)
     sizes = [sum(stop - start for _, start, stop in spans) for spans in plan.cuts] if plan else []
     recorded = set(workspace.find(RECORDS, below=f"{plan.id}/records")[0]) if plan else set()

@@ -196,7 +196,7 @@ def test_of_many_runs_that_start_together_one_gets_the_prefix(tmp_path):
 
 
 def test_status_follows_a_run_from_nothing_to_finished(tokenize, source, stop_at):
-    with pytest.raises(DasktokError, match="No run has written"):
+    with pytest.raises(DasktokError, match=r"No run has written .* yet\. .* detached run"):
         dasktok.status("out/data")
     recorded = stop_at(MERGING, source)
     next(Path("out/data.shards").glob("*/records/000000.json")).unlink()
