@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 MEETING_SECONDS = 300
 PARTING_SECONDS = 60
+# Every rank writes to the user's console, where Dask would report each connection that closes at the end.
+QUIET_WORKER = "import logging\nlogging.getLogger('distributed').setLevel(logging.WARNING)"
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:
@@ -36,7 +38,7 @@ def _worker_options(interface: str | None, security: Any) -> dict[str, Any]:
     from dasktok.clusters.base import WORKER_SETUP
 
     # SLURM enforces the step's memory. Dask would take each rank to have all of it.
-    return {"preload": [WORKER_SETUP], "memory_limit": 0, "security": security, "interface": interface}
+    return {"preload": [WORKER_SETUP, QUIET_WORKER], "memory_limit": 0, "security": security, "interface": interface}
 
 
 @contextlib.contextmanager
@@ -85,6 +87,8 @@ def leading(step: Step, interface: str | None) -> Iterator[Any]:
 
 def serve(step: Step, interface: str | None) -> None:
     """On every other rank: work until rank 0 is done."""
+    from distributed.utils import silence_logging_cmgr
+
     from dasktok.clusters.keys import keys_in
     from dasktok.clusters.resources import jobqueue
 
@@ -106,7 +110,8 @@ def serve(step: Step, interface: str | None) -> None:
     # The runner ends a worker's rank by sending it SIGINT.
     handler = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        Runner(scheduler=False, client=False)
+        with silence_logging_cmgr(logging.CRITICAL):
+            Runner(scheduler=False, client=False)
     finally:
         signal.signal(signal.SIGINT, handler)
 

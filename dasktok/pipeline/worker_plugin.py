@@ -23,7 +23,9 @@ class RunPlugin(WorkerPlugin):
         adopt(self._access)
         self._forwarder = LogForwarder(worker, self._run_id, self._log_level)
         with within(Scope(self._run_id)):
-            log.info("Worker %s joined on %s, as process %d.", worker.name, socket.gethostname(), os.getpid())
+            log.info(
+                "Worker joined on %s, as process %d (Dask calls it %s).", socket.gethostname(), os.getpid(), worker.name
+            )
 
     def teardown(self, worker: Any) -> None:
         self._forwarder.close()

@@ -31,8 +31,8 @@ def test_ranks_form_one_cluster_and_do_the_job_once(slurm, flags):
     done = srun(slurm, 4, *flags, "--partition-size", "20kB", "--log-filter", "1,3")
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert json.loads(done.stdout)["documents"] == 3000
-    assert "tls://127.0.0.1" in done.stderr
-    assert sorted(re.findall(r"\[rank (\d)\] Worker", done.stderr)) == ["1", "3"]
+    assert "tls://127.0.0.1" in done.stderr and " - distributed." not in done.stderr, done.stderr
+    assert sorted(re.findall(r"\[rank (\d)\] Worker joined", done.stderr)) == ["1", "3"]
     assert digests("o ut/$data") == digests("right/data")
     assert not list(Path().glob(".dasktok-*"))
 
