@@ -22,7 +22,8 @@ def write_at(path: str, offset: int, chunks: Iterable[bytes], *, direct: bool) -
 
 
 def _buffered(chunks: Iterable[bytes]) -> Iterator[memoryview]:
-    buffer, filled = memoryview(mmap.mmap(-1, BUFFER)), 0  # a mapping is aligned, as direct writes need
+    buffer = memoryview(mmap.mmap(-1, BUFFER, mmap.MAP_PRIVATE))  # a mapping is aligned, as direct writes need
+    filled = 0
     for whole in chunks:
         chunk = memoryview(whole)
         while chunk:
