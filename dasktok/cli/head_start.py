@@ -78,4 +78,6 @@ def _fork_workers_from_one_process() -> None:
     import distributed.utils
 
     dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    # The scheduler and the nannies share the workers' cores, so they look after themselves less often.
+    dask.config.set({"distributed.admin.tick.interval": "200ms", "distributed.admin.system-monitor.interval": "1s"})
     distributed.utils._forkserver_preload_set = True  # or Dask would import pandas here, for a list of its own

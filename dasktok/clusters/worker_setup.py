@@ -21,7 +21,7 @@ def dask_setup(worker: Any) -> None:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Dask's own health checks and profiler would wake a busy core 150 times a second.
     for name in worker.periodic_callbacks.keys() & {"tick", "profile"}:
-        worker.periodic_callbacks[name].callback_time *= 10
+        worker.periodic_callbacks[name].callback_time = 200  # ms
     # A worker holds no results to spill, so one that paused for want of memory would never go on.
     worker.memory_manager.memory_pause_fraction = False
     worker.memory_manager.memory_spill_fraction = False

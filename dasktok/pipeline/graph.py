@@ -122,7 +122,7 @@ def run_stage(
                     "more (--memory, or fewer --workers), then run the same command again."
                 )
             try:
-                position, outcome = outcomes.get(timeout=0.01)
+                position, outcome = outcomes.get(timeout=0.05)
             except queue.Empty:
                 continue
             futures.pop(position).release()
