@@ -47,6 +47,11 @@ class Run:
         stage = self.report["stage_seconds"]["tokenize"]
         return max(stage - self.warm_up(), stage / 10)
 
+    @property
+    def steady_rate(self) -> float:
+        """Bytes of input a second."""
+        return self.report["input_bytes"] / self.steady_seconds
+
 
 class Bench:
     """Entering makes the scratch folder, and leaving removes it."""
@@ -71,10 +76,10 @@ class Bench:
     def tokenizer_json(self) -> str:
         return hf_hub_download(TOKENIZER, "tokenizer.json")
 
-    def dasktok(self, file: Path, *flags: object, repeats: int | None = None, **options: Any) -> Run:
+    def dasktok(self, file: Path, *flags: object, **options: Any) -> Run:
         """The median of some runs, which are made once however many scenarios ask."""
         if (key := (file, *flags, *sorted(options.items()))) not in self._medians:
-            runs = [self.once(file, *flags, **options) for _ in range(repeats or self.repeats)]
+            runs = [self.once(file, *flags, **options) for _ in range(self.repeats)]
             self._medians[key] = sorted(runs, key=lambda run: run.measured.seconds)[len(runs) // 2]
         return self._medians[key]
 

@@ -1,6 +1,6 @@
 """`run_fastokens.py INPUT TOKENIZER_JSON PROCESSES`: read, parse and encode in plain processes, and write nothing.
 
-It prints the seconds of the slowest, without start-up. No pipeline on this engine and parser can be faster.
+It prints the seconds of the slowest, without start-up.
 """
 
 import json

@@ -13,5 +13,5 @@ def whole_command(bench: Bench) -> Iterator[Finding]:
         for stage, stage_seconds in run.report["stage_seconds"].items():
             yield Finding(f"  {stage}", f"{stage_seconds:.1f} s")
         yield Finding("  engine", engine, "the fast path", engine != "reference")
-    rate = bench.rates["dasktok"] = bench.mixed.stat().st_size / bench.dasktok(bench.mixed).steady_seconds
+    rate = bench.rates["dasktok"] = bench.dasktok(bench.mixed).steady_rate
     yield Finding("  steady rate", f"{rate / 1e6:.0f} MB/s")

@@ -32,7 +32,7 @@ def against_datatrove(bench: Bench) -> Iterator[Finding]:
     ours, sample, steady_ratio = bench.in_turns(
         lambda: bench.once(bench.mixed),
         lambda: _run(bench, min(SAMPLE_BYTES, size) // WORKERS),
-        lambda ours, theirs: size / ours.steady_seconds / rate_of(theirs),
+        lambda ours, theirs: ours.steady_rate / rate_of(theirs),
     )
     rate = bench.rates["datatrove"] = rate_of(sample)
     projected = start_up + size / rate

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import Bench, Finding, Run
+from benchmarks.bench import Bench, Finding
 from benchmarks.families import TRAINED, family_tokenizers
 from benchmarks.scenarios.peers import time_tokenizers
 from dasktok.engines import load_tokenizer
@@ -37,9 +37,9 @@ def other_families(bench: Bench) -> Iterator[Finding]:
         whole, slow, ratio = bench.in_turns(
             partial(bench.once, file, *flags, tokenizer=tokenizer),
             partial(bench.once, part, *flags, "--engine", "reference", tokenizer=tokenizer),
-            lambda whole, slow: _rate(whole) / _rate(slow),
+            lambda whole, slow: whole.steady_rate / slow.steady_rate,
         )
-        rate, slow_rate = _rate(whole), _rate(slow)
+        rate, slow_rate = whole.steady_rate / 1e6, slow.steady_rate / 1e6
         same = fast.crc == slow.crc and fast.report["engine"] != "reference"
         yield Finding(
             f"{family}, {file.name}: {whole.report['engine']}; reference", f"{rate:.0f}; {slow_rate:.1f} MB/s"
@@ -58,10 +58,6 @@ def other_families(bench: Bench) -> Iterator[Finding]:
         )
         for path in (whole.token_file, *files):
             path.unlink()
-
-
-def _rate(run: Run) -> float:
-    return run.report["input_bytes"] / 1e6 / run.steady_seconds
 
 
 def _part(bench: Bench, file: Path) -> Path:

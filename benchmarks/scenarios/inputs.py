@@ -44,14 +44,14 @@ def _convert(source: Path, folder: Path) -> Iterator[Path]:
 
 
 def ten_times(bench: Bench) -> Iterator[Finding]:
-    once, ten = bench.dasktok(bench.mixed), bench.dasktok(bench.mixed, copies=10, repeats=1)
+    once, ten = bench.dasktok(bench.mixed), bench.once(bench.mixed, copies=10)
     ten.token_file.unlink()
     change = 10 * once.steady_seconds / ten.steady_seconds - 1
     yield Finding("steady rate on mixed.jsonl ten times over", f"{change:+.0%}", "no more than 10% less", change > -0.1)
     small, large = once.measured.largest_child_bytes / 1e6, ten.measured.largest_child_bytes / 1e6
     level = large < 600 and large < 1.2 * small
     yield Finding("largest worker, at 1x and at 10x", f"{small:.0f} MB, {large:.0f} MB", "under 600 MB, level", level)
-    twice = bench.dasktok(bench.mixed, copies=2, repeats=1)
+    twice = bench.once(bench.mixed, copies=2)
     twice.token_file.unlink()
     yield Finding(
         "  at 2x, where the engine's word cache is full", f"{twice.measured.largest_child_bytes / 1e6:.0f} MB"

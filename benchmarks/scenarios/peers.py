@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.bench import TOKENIZER, Bench, Finding, Run
-from benchmarks.measure import Measurement, measure
+from benchmarks.measure import measure
 from benchmarks.peers.environment import peer_python
 
 SCRIPTS = Path(peers.__file__).parent
@@ -26,7 +26,7 @@ def against_datasets(bench: Bench) -> Iterator[Finding]:
     _, (total, size), ratio = bench.in_turns(
         lambda: bench.once(bench.mixed),
         lambda: seconds(DATASETS_BYTES),
-        lambda ours, theirs: bench.mixed.stat().st_size / ours.steady_seconds * (theirs[0] - start_up) / theirs[1],
+        lambda ours, theirs: ours.steady_rate * (theirs[0] - start_up) / theirs[1],
     )
     rate = bench.rates["datasets.map"] = size / (total - start_up)
     yield Finding(f"steady rate, 2 processes on {size / 1e6:.0f} MB", f"{rate / 1e6:.1f} MB/s")
@@ -36,24 +36,22 @@ def against_datasets(bench: Bench) -> Iterator[Finding]:
 def against_gigatoken(bench: Bench) -> Iterator[Finding]:
     python, target = peer_python("gigatoken", ("gigatoken==0.10.0",)), bench.scratch / "gigatoken.bin"
 
-    def beside(*flags: str, **options: str) -> tuple[Run, Measurement, float]:
-        return bench.in_turns(
+    def beside(given: str, *flags: str, **options: str) -> Iterator[Finding]:
+        ours, theirs, ratio = bench.in_turns(
             lambda: bench.once(bench.mixed, *flags, **options),
             lambda: measure([python, SCRIPTS / "run_gigatoken.py", bench.mixed, target, bench.tokenizer_json]),
             lambda ours, theirs: theirs.seconds / ours.measured.seconds,
         )
+        seconds = f"{theirs.seconds:.1f} s, {ours.measured.seconds:.1f} s"
+        memory = ours.measured.total_bytes / theirs.total_bytes
+        yield Finding(f"the script; dasktok given {given}", f"{seconds}: {ratio:.2f}x", "faster", ratio > 1)
+        yield Finding("  the script's memory", f"{theirs.total_bytes / 1e9:.1f} GB")
+        yield Finding("  dasktok's memory, all processes", f"{memory:.0%}", "under a quarter", memory < 0.25)
+        yield _same_ids(ours, [target])
 
     # The script is handed the file. A name also costs dasktok the hub's answers and the import of transformers.
-    for given, (ours, theirs, ratio) in {
-        "a hub name": beside(),
-        "the same tokenizer.json": beside("--eod-token", "<|endoftext|>", tokenizer=bench.tokenizer_json),
-    }.items():
-        seconds = f"{theirs.seconds:.1f} s, {ours.measured.seconds:.1f} s"
-        yield Finding(f"the script; dasktok given {given}", f"{seconds}: {ratio:.2f}x", "faster", ratio > 1)
-    memory = ours.measured.total_bytes / theirs.total_bytes
-    yield Finding("the script's memory", f"{theirs.total_bytes / 1e9:.1f} GB")
-    yield Finding("dasktok's memory, all processes", f"{memory:.0%}", "under a quarter", memory < 0.25)
-    yield _same_ids(ours, [target])
+    yield from beside("a hub name")
+    yield from beside("the same tokenizer.json", "--eod-token", "<|endoftext|>", tokenizer=bench.tokenizer_json)
 
 
 def against_tokenizers(bench: Bench) -> Iterator[Finding]:
