@@ -18,7 +18,7 @@ LAYERS = [
     {"stores", "job"},
     {"progress", "options", "stored", "tokens"},
     {"markup"},
-    {"errors", "step", "units"},
+    {"errors", "signals", "step", "units"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -12,6 +12,7 @@ from types import FrameType
 
 from dasktok.cli.parser import parse
 from dasktok.errors import DasktokError, UsageError
+from dasktok.signals import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def _interrupt_on_signals() -> None:
             deaf_until = time.monotonic() + CLEAN_UP_SECONDS
             raise KeyboardInterrupt
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # nohup's choice stands
             signal.signal(number, interrupt)
             # Python puts the default back as it exits, and one more signal would then replace the exit status.

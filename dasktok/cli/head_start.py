@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from dasktok.job import Job
+from dasktok.signals import STOP_SIGNALS
 
 # What a worker would import for itself. The last one also sets the collector right for the processes forked from it.
 PRELOADED = ["dasktok.pipeline.tokenize_task", "distributed.nanny", "dasktok.clusters.preloaded"]
@@ -49,7 +50,7 @@ def head_start(job: Job) -> Iterator[Callable[[], Any] | None]:
 def _load(job: Job, unused: Connection, result: Connection) -> None:
     unused.close()
     gc.disable()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     # On any failure the driver loads the tokenizer itself, and says what is wrong.
     with contextlib.suppress(Exception):

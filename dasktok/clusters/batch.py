@@ -2,18 +2,17 @@
 
 import os
 import re
-import signal
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dasktok.clusters.script import job_class
 from dasktok.errors import ClusterError
+from dasktok.signals import STOP_SIGNALS
 
 JOB_NAME = re.compile("dasktok-[0-9a-f]{12}")
 ANSWER_SECONDS = 60
 MOST_STARTS = 50
-_INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -39,7 +38,7 @@ def call(command: Sequence[str], script: str = "") -> str:
                 timeout=ANSWER_SECONDS,
                 start_new_session=True,
             )
-            if done.returncode not in _INTERRUPTED:
+            if -done.returncode not in STOP_SIGNALS:
                 break
     except OSError as error:
         raise ClusterError(f"Cannot run {command[0]}: {error.strerror}. Is this a login node?") from None

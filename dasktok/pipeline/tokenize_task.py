@@ -64,7 +64,9 @@ def encode_shares(work: Work, shares: Sequence[Share], held: Any = None) -> Iter
     encoder = warm_encoder(work.workspace.tokenizer(work.plan_id), work.recipe, work.engine)
     for share in shares:
         asked = time.perf_counter()
-        for placed, text_bytes in _measured_batches(work, share, held, ahead=held is None and _is_remote(work, share)):
+        for placed, text_bytes in _measured_batches(
+            work, share, held, ahead=held is None and _has_latency(work, share)
+        ):
             arrived = time.perf_counter()
             span = share.partition.spans[placed.span]
             placed, columns = encode_batch(encoder, work.dtype, span, placed, work.reading, work.splitter)
@@ -94,10 +96,10 @@ def _weight(item: Measured) -> int:
     return sum(item[1]) + 100 * len(item[0].batch.rows) + 1000
 
 
-def _is_remote(work: Work, share: Share) -> bool:
+def _has_latency(work: Work, share: Share) -> bool:
     """On a local disk the kernel reads ahead, and a thread would only fight the engine for the core and its cache."""
     url = work.folder if share.spool else share.partition.spans[0].file.url
-    return store_for(url).is_remote(url)
+    return store_for(url).has_latency(url)
 
 
 def text_size(cells: Sequence[Any]) -> int:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from dasktok.errors import InputError
 from dasktok.formats import FORMATS
 from dasktok.sources.partitions import Span
+from dasktok.stores import CHUNK
 from dasktok.tokens import Cell
 
 if TYPE_CHECKING:
     from dasktok.job import Job
 
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = CHUNK  # so that what a store reads needs no cutting, which would copy it
 MAX_ROW_BYTES = 256 << 20
 TOO_BIG = f"the row is bigger than the limit of {MAX_ROW_BYTES >> 20} MiB"
 

@@ -4,12 +4,13 @@ import functools
 import os
 
 from dasktok.stores.access import Access, access_for, adopt, forget, settings_for, variable_prefix
-from dasktok.stores.base import Denied, Entry, Missing, Store, View
+from dasktok.stores.base import CHUNK, Denied, Entry, Missing, Store, View
 from dasktok.stores.disk import Disk
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, combined_crc, crc32, intact
 from dasktok.stores.urls import WEB_SCHEMES, absolute, redacted, scheme_of
 
 __all__ = [
+    "CHUNK",
     "Access",
     "Denied",
     "Entry",

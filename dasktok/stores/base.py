@@ -49,7 +49,7 @@ class Store:
         """An address for what `url` holds now that will never hold anything else, where the store has such."""
         return url
 
-    def is_remote(self, url: str) -> bool:
+    def has_latency(self, url: str) -> bool:
         """Whether each request waits for a network."""
         return True
 

@@ -41,7 +41,7 @@ class Disk(Store):
             advice = " Free some space and run the same command again: finished work is kept." if full else ""
             raise StoreError(f"Cannot {action} {url}: {error.strerror or error}.{advice}") from None
 
-    def is_remote(self, url: str) -> bool:
+    def has_latency(self, url: str) -> bool:
         return is_networked(url)
 
     def stat(self, url: str) -> Entry | None:
