@@ -175,7 +175,7 @@ def _places(header: EarlyRow, name: str, reading: Reading) -> dict[str, int]:
     """Where each key of a row is."""
     places = {column: place for place, column in enumerate(header.names)}
     places = {column: places[column] for column in reading.used_among(places)}
-    for column in reading.needed:
+    for column in (*reading.needed, *filter(header.places, reading.fields)):
         places[column], *others = header.places(column)
         if others:
             raise InputError(

@@ -1,13 +1,15 @@
 """`--where`: a condition on a row's fields. It is written as Python, but only parsed: nothing in it is ever run."""
 
 import ast
+import contextlib
 import functools
 import itertools
-import math
 import operator
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +18,7 @@ import numpy as np
 from dasktok.errors import UsageError
 from dasktok.sources.readers.values import ABSENT, Row, RowProblem, describe, lookup
 
-Literal = bool | float | str
+Literal = bool | int | Decimal | str  # a number is kept exactly as it was written
 Test = Callable[[Sequence[Any]], bool | None]  # from the fields' values to true, false or unknown
 
 GRAMMAR = (
@@ -32,6 +34,8 @@ _COMPARE: dict[type, Callable[[Any, Any], bool]] = {
     ast.GtE: operator.ge,
 }
 _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_UNQUOTED_TIME = re.compile(r"\d+[-:]\d[-:.\dT]*")
+_PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d+)")
 
 
 class Float32(float):
@@ -72,10 +76,18 @@ def _compiled(expression: str) -> tuple[tuple[str, ...], Test, dict[str, int]]:
             test = compiler.test(ast.parse(_one_line(expression), mode="eval").body)
     except SyntaxError as error:
         place = (error.offset or len(_one_line(expression)) + 1) - 1
-        raise _mistake(expression, place, f"This cannot be parsed. {GRAMMAR}") from None
-    except (RecursionError, MemoryError, ValueError):
-        raise _mistake(expression, 0, "It is nested too deeply, or is not text.") from None
+        found = _UNQUOTED_TIME.match(_one_line(expression), pos=_word_start(_one_line(expression), place))
+        advice = f"Write a date or a time in quotes: {found[0]!r}." if found else GRAMMAR
+        raise _mistake(expression, place, f"This cannot be parsed ({error.msg.partition(';')[0]}). {advice}") from None
+    except UnicodeError:
+        raise _mistake(expression, 0, "It is not valid UTF-8.") from None
+    except (RecursionError, MemoryError):
+        raise _mistake(expression, 0, "It is nested too deeply.") from None
     return tuple(compiler.places), test, compiler.places
+
+
+def _word_start(line: str, place: int) -> int:
+    return len(line[:place].rstrip("0123456789-:T"))
 
 
 def _one_line(expression: str) -> str:
@@ -102,50 +114,56 @@ class _Compiler:
             case ast.Compare(left=left, ops=kinds, comparators=others):
                 pairs = zip(itertools.pairwise([left, *others]), kinds, strict=True)
                 return _joined(False, [self._comparison(a, type(kind), b) for (a, b), kind in pairs])
-        raise self._refusal(node, "This is not a comparison.")
+        raise self._refusal(node, "is not a comparison.")
 
     def _comparison(self, left: ast.expr, kind: type, right: ast.expr) -> Test:
         if kind in _COMPARE and _name(right) and not _name(left):
             left, kind, right = right, _MIRRORED.get(kind, kind), left
         if not (name := _name(left)):
-            raise self._refusal(left, "This is not a field.")
+            raise self._refusal(left, "is not a field.")
         self.places.setdefault(name, self._place(left))
         at = list(self.places).index(name)
         if kind in (ast.Is, ast.IsNot):
             if not (isinstance(right, ast.Constant) and right.value is None):
-                raise self._refusal(right, "Only None can follow `is`: compare by ==.")
+                raise self._refusal(right, "follows `is`, and only None can. Compare by ==.")
             return lambda values: _is_null(values[at]) == (kind is ast.Is)
         if kind in _COMPARE:
             return _comparing(at, name, _COMPARE[kind], [self._literal(right)], operator.itemgetter(0))
         if not isinstance(right, ast.List | ast.Tuple | ast.Set) or not right.elts:
-            raise self._refusal(right, "A list of literals must follow `in`.")
+            raise self._refusal(right, "follows `in`, which needs a list of literals.")
         literals = list(map(self._literal, right.elts))
-        if len(set(map(type, literals))) > 1:
-            raise self._refusal(right, "This list holds literals of different kinds.")
+        if len(set(map(_kind, literals))) > 1:
+            raise self._refusal(right, "holds literals of different kinds.")
         test = _comparing(at, name, lambda value, among: value in among, literals, frozenset)
         return test if kind is ast.In else _negated(test)
 
     def _literal(self, node: ast.expr) -> Literal:
         match node:
-            case ast.Constant(value=bool() | str() as value):
+            case ast.Constant(value=int() | str() as value):
                 return value
-            case ast.Constant(value=int() | float() as value):
-                return _double(value)
+            case ast.Constant(value=float()):
+                return Decimal(self._source(node))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=inner):
-                if isinstance(number := self._literal(inner), float):
-                    return -number if isinstance(sign, ast.USub) else number
+                number = self._literal(inner)
+                if isinstance(number, int | Decimal) and not isinstance(number, bool):
+                    negative = number.copy_negate() if isinstance(number, Decimal) else -number  # `-` would round it
+                    return negative if isinstance(sign, ast.USub) else number
             case ast.Constant(value=None):
-                raise self._refusal(node, "Test for it with `is None` or `is not None`.")
-            case ast.Name(id=word):
+                raise self._refusal(node, "cannot be compared. Test for it with `is None` or `is not None`.")
+            case ast.Name() | ast.Attribute() | ast.BinOp():
+                word = self._source(node)
                 spelt = word.title() if word.lower() in ("true", "false") else repr(word)
-                raise self._refusal(node, f"This is not a literal. Did you mean {spelt}?")
-        raise self._refusal(node, "This is not a literal.")
+                raise self._refusal(node, f"is not a literal. Did you mean {spelt}?")
+        raise self._refusal(node, "is not a literal.")
+
+    def _source(self, node: ast.expr) -> str:
+        return _one_line(self._expression).encode()[node.col_offset : node.end_col_offset].decode()
 
     def _place(self, node: ast.expr) -> int:
         return len(_one_line(self._expression).encode()[: node.col_offset].decode())
 
     def _refusal(self, node: ast.expr, problem: str) -> UsageError:
-        return _mistake(self._expression, self._place(node), f"{problem} {GRAMMAR}")
+        return _mistake(self._expression, self._place(node), f"`{self._source(node)}` {problem} {GRAMMAR}")
 
 
 def _name(node: ast.expr) -> str | None:
@@ -176,18 +194,42 @@ def _negated(test: Test) -> Test:
 def _comparing(
     at: int, name: str, compare: Callable[[Any, Any], bool], literals: list[Literal], operand: Callable[[list], Any]
 ) -> Test:
-    kind, exact = type(literals[0]), operand(literals)
-    with np.errstate(over="ignore"):
-        rounded = operand(np.array(literals, np.float32).tolist()) if kind is float else exact
+    """`operand` turns the literals, in the form that suits a value's type, into what `compare` takes."""
+    kind, exact = _kind(literals[0]), operand(literals)
+    operands: dict[type, Any] = {kind: exact}
+    if kind is float:
+        doubles = [float(each) if isinstance(each, Decimal) else each for each in literals]
+        with np.errstate(over="ignore"):
+            singles = np.array([float(Decimal(each)) for each in literals], np.float32).tolist()
+        operands = {int: exact, Decimal: exact, float: operand(doubles), Float32: operand(singles)}
+
+    @functools.cache
+    def moments(clock: type[datetime | time]) -> tuple[bool, Any]:
+        """Whether the literals name a time zone, and their operand."""
+        zoned, counts = zip(*(_parsed_moment(str(each), clock, name) for each in literals), strict=True)
+        if len(set(zoned)) > 1:
+            raise RowProblem(f"--where compares {name!r} with a list in which only some times have a time zone")
+        return zoned[0], operand(list(counts))
 
     def test(values: Sequence[Any]) -> bool | None:
         value = values[at]
-        other = rounded if type(value) is Float32 else exact
-        if type(value) is not kind:
+        if type(value) not in operands and not _is_null(value):
             value = _as_kind(value, kind, name)
-        return None if _is_null(value) else compare(value, other)
+        if _is_null(value):
+            return None
+        if type(value) in operands:
+            return compare(value, operands[type(value)])
+        is_zoned, other = moments(time if isinstance(value, time) else datetime)
+        if is_zoned and value.utcoffset() is None:
+            raise RowProblem(f"{name!r} has no time zone, and --where compares it with a time that has one")
+        return compare(_nanoseconds(value, is_zoned), other)
 
     return test
+
+
+def _kind(literal: Literal) -> type:
+    """`float` stands for every number."""
+    return type(literal) if isinstance(literal, bool | str) else float
 
 
 def _is_null(value: Any) -> bool:
@@ -195,22 +237,46 @@ def _is_null(value: Any) -> bool:
 
 
 def _as_kind(value: Any, kind: type, name: str) -> Any:
-    if _is_null(value) or (kind is str and isinstance(value, str)):
-        return value
-    if kind is float and isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        return _double(value)
+    """The value as a plain Python value that a literal of this kind can be compared with."""
+    if isinstance(value, np.number | np.bool_):
+        value = Float32(value) if isinstance(value, np.float32) else value.item()
+    if kind is str and isinstance(value, date | time):
+        return value if isinstance(value, datetime | time) else datetime.combine(value, time())
+    for plain in (Float32, float, int) if kind is float else (kind,):
+        if isinstance(value, plain) and isinstance(value, bool) == (kind is bool):
+            return plain(value)
     if isinstance(value, Untyped):
-        try:
-            return float(value) if kind is float else {"true": True, "false": False}[value.strip().lower()]
-        except (ValueError, KeyError):
-            raise RowProblem(
-                f"{name!r} holds {value[:40]!r}, and --where compares it with {describe(kind())}"
-            ) from None
-    raise RowProblem(f"{name!r} holds {describe(value)}, and --where compares it with {describe(kind())}")
+        with contextlib.suppress(ValueError, KeyError):
+            return _number(value) if kind is float else {"true": True, "false": False}[value.strip().lower()]
+    held = repr(value[:40]) if isinstance(value, Untyped) else describe(value)
+    advice = " (write a date or a time in quotes, in ISO form)" if isinstance(value, date | time) else ""
+    raise RowProblem(f"{name!r} holds {held}, and --where compares it with {describe(kind())}{advice}")
 
 
-def _double(number: float | Decimal) -> float:
+def _number(cell: str) -> int | float:
     try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
+        return int(cell)
+    except ValueError:
+        return float(cell)
+
+
+def _parsed_moment(text: str, clock: type[datetime | time], name: str) -> tuple[bool, int | Decimal]:
+    """Whether ISO text names a time zone, and its nanoseconds."""
+    try:
+        moment = clock.fromisoformat(text)
+    except ValueError:
+        what, example = ("time", "18:30:00") if clock is time else ("date", "2020-01-31' or '2020-01-31T18:30:00")
+        raise RowProblem(
+            f"{name!r} holds a {what}, and --where compares it with {text!r}, which is not a {what} such as '{example}'"
+        ) from None
+    finer = _PAST_MICROSECONDS.search(text)  # digits that Python's types have no room for
+    is_zoned = moment.utcoffset() is not None
+    return is_zoned, _nanoseconds(moment, is_zoned) + (Decimal(f"0.{finer[1]}") * 1000 if finer else 0)
+
+
+def _nanoseconds(moment: datetime | time, in_utc: bool) -> int:
+    """Since a fixed start: in UTC, or else by the clock of the moment's own time zone."""
+    days = moment.toordinal() if isinstance(moment, datetime) else 0
+    since = timedelta(days, moment.second, moment.microsecond, minutes=moment.minute, hours=moment.hour)
+    since -= (in_utc and moment.utcoffset()) or timedelta()
+    return since // timedelta(microseconds=1) * 1000 + getattr(moment, "nanosecond", 0)
