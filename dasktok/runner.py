@@ -180,14 +180,11 @@ class _Run:
         watchdog = Watchdog(cluster, tracker, self.job.cluster.stall_timeout)
         with noting_jobs(workspace.store, workspace.folder, cluster.batch_system), watchdog.watching():
             raise_if_cancelled()
+            cluster.check_addresses(file.url for file in self.pipeline.first.files)
             cluster.request(self.pipeline.first.most_tasks(plan))
             tracker.queue_state = cluster.queue_state
             log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
-            with on_dashboard(cluster.client, tracker, cluster.dashboard):
-                if tracker.link:
-                    log.info("Dashboard  %s", tracker.link)
-                if cluster.tunnel:
-                    log.info("Tunnel     %s   (the dashboard has no login)", cluster.tunnel)
+            with on_dashboard(cluster.client, tracker, cluster.dashboard, cluster.tunnel):
                 yield Runtime(workspace, Executor(cluster, watchdog, self.lease.raise_if_lost), tracker)
 
     @contextlib.contextmanager

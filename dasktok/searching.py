@@ -1,11 +1,14 @@
 """Where a search runs: in this process, or if that would take longer than starting workers, on the cluster."""
 
+import copy
+import dataclasses
 import logging
 from typing import Any
 
 from dasktok.job import ClusterOptions
 from dasktok.progress.tracker import Tracker
 from dasktok.reading.find import Found, Search, Tally
+from dasktok.stores import Access, Settings, current_access
 
 # What one core searches in about five seconds, by joining bytes and by decoding.
 QUICK_TOKENS, DECODED_TOKENS = 300_000_000, 15_000_000
@@ -30,18 +33,28 @@ def on_cluster(search: Search, options: ClusterOptions, client: Any, tracker: Tr
     with open_cluster(options, client) as cluster:
         # Each task loads the tokenizer, so there are only enough of them to keep the workers evenly busy.
         ranges = search.ranges(cluster.size * min(16, -(-_shares(search) // cluster.size) or 1))
+        sent = search if cluster.is_private else _without_secrets(search)
         watchdog = Watchdog(cluster, tracker, options.stall_timeout)
         with watchdog.watching():
             cluster.request(len(ranges))
             tracker.begin("find", len(ranges), "tasks")
             with plugged_in(cluster.client, RunPlugin(tracker.run_id, logging.WARNING)):
-                calls = [(search, *each) for each in ranges]
+                calls = [(sent, *each) for each in ranges]
                 executor = Executor(cluster, watchdog, lambda: None)
                 (tallies,) = executor.call_groups("find", _tally, [calls], lambda *_: tracker.advance(1), heavy=True)
     return search.found(tallies)
 
 
+def _without_secrets(search: Search) -> Search:
+    """A pickled dataset holds its `storage_options`."""
+    data = copy.copy(search.data)
+    given = {scheme: Settings(scheme, given=own).without_secrets().given for scheme, own in data._access.given.items()}
+    data._access = Access(given)
+    return dataclasses.replace(search, data=data)
+
+
 def _tally(search: Search, start: int, stop: int) -> Tally:
     from dasktok.execution import checkpoint
 
+    search.data._access = current_access()
     return search.tally(start, stop, checkpoint)

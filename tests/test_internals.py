@@ -28,6 +28,7 @@ INTERNALS = {
         "distributed:SpecCluster._new_worker_name(worker_number)",
         "distributed:SpecCluster._start",
         "distributed:SpecCluster._close",
+        "distributed:Scheduler.start_http_server sets http_server",
         "distributed:SpecCluster.__init__ sets _created _i",
         "distributed:SpecCluster._start sets _lock",
         "distributed.deploy:Cluster.adapt sets _adaptive",
@@ -70,6 +71,7 @@ INTERNALS = {
         "numba.core.base:BaseContext.make_array",
         "numba.core.base:BaseContext.get_dummy_value",
     ],
+    "stores/access.py": ["distributed:Client._instances", "distributed:Client.__init__ sets _scheduler_identity"],
     "stores/base.py": ["fsspec:AbstractFileSystem._strip_protocol(path)", "fsspec:AbstractFileSystem._parent(path)"],
     "stores/gcs.py": [
         "gcsfs.core:GCSFileSystem._request(method, path, headers)",

@@ -7,20 +7,19 @@ import re
 import resource
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from distributed.utils import format_dashboard_link
-
-from dasktok.clusters.dask_internals import remove_worker
-from dasktok.errors import ClusterError
+from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, remove_worker
+from dasktok.errors import ClusterError, UsageError
 from dasktok.progress.figures import QueueState
+from dasktok.stores import redacted
+from dasktok.stores.urls import WEB_SCHEMES, scheme_of
 
 log = logging.getLogger(__name__)
 
 # Imported by each worker that dasktok starts, before its first task.
 WORKER_SETUP = "dasktok.clusters.worker_setup"
-LOOPBACK = "127.0.0.1"
 # Every death of a worker then reaches the driver, which can tell a lost job from a task that kills.
 SCHEDULER_OPTIONS = {"allowed_failures": 0}
 DEATH_TIMEOUT = 300  # seconds for a worker to start, which imports from a cold shared file system can take
@@ -35,6 +34,7 @@ class Cluster:
     client: Any = None  # set by `request`
     dashboard: str | None = None
     tunnel: str | None = None  # the command that brings the dashboard to the user's own machine
+    is_private = True  # nobody on the network can read what it is sent
     batch_system: Any = None  # the commands that reach this cluster's batch jobs, if it has any
 
     def __init__(self) -> None:
@@ -54,6 +54,15 @@ class Cluster:
     def queue_state(self) -> QueueState | None:
         """The running and pending jobs as last seen, if this is a batch queue."""
         return None
+
+    def check_addresses(self, urls: Iterable[str]) -> None:
+        """Refuse input addresses that hold a secret, if tasks would carry them over a network in the clear."""
+        for url in () if self.is_private else urls:
+            if scheme_of(url) in WEB_SCHEMES and re.search(r"\?|://[^/]*@", url):
+                raise UsageError(
+                    f"The address of {redacted(url)} has a password or a query, which may be a secret, and this "
+                    "cluster has no TLS. Use a tls:// cluster, or download the input first with `dasktok stage`."
+                )
 
     def warm_up(self) -> None:
         """Start workers early, unless they would wait in a shared queue or hold its nodes."""
@@ -101,10 +110,9 @@ class Cluster:
             self._complained = now
             log.warning("The cluster has had no workers for %.0f s. Waiting for one; Ctrl-C stops the run.", seconds)
 
-    def _link_dashboard(self, cluster: Any, remote: bool) -> None:
-        if not (port := cluster.scheduler_info["services"].get("dashboard")):
-            return
-        self.dashboard = through_jupyterhub(format_dashboard_link(LOOPBACK, port))
+    def _link_dashboard(self, cluster: OwnCluster, remote: bool) -> None:
+        port = cluster.scheduler_info["services"]["dashboard"]
+        self.dashboard = through_jupyterhub(cluster.dashboard_link)
         if self.dashboard.startswith(f"http://{LOOPBACK}") and (remote or "SSH_CONNECTION" in os.environ):
             login = f"{os.environ.get('USER', '')}@{socket.gethostname()}".lstrip("@")
             self.tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {login}"
@@ -128,5 +136,5 @@ def allow_open_files(workers: int) -> None:
 def through_jupyterhub(link: str) -> str:
     """Under JupyterHub, the proxy's link to a dashboard on loopback. Any other link stays as it is."""
     prefix = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
-    own = re.fullmatch(rf"http://(?:{LOOPBACK}|localhost):(\d+)/status", link)
-    return f"{prefix}proxy/{own[1]}/status" if prefix and own else link
+    own = re.fullmatch(rf"http://(?:{LOOPBACK}|localhost):(\d+/status(\?.*)?)", link)
+    return f"{prefix}proxy/{own[1]}" if prefix and own else link

@@ -6,13 +6,34 @@ import time
 from typing import Any
 
 import distributed.utils
-from distributed import SpecCluster, Status
+from distributed import Scheduler, SpecCluster, Status
+
+from dasktok.clusters.login import require_token
+
+LOOPBACK = "127.0.0.1"
 
 
-class PatientCluster(SpecCluster):
-    """A SpecCluster that does not give up on a worker which takes over 15 s to start again."""
+class _Scheduler(Scheduler):
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        """The token is in force before the event loop can serve a first request."""
+        super().start_http_server(*arguments, **options)
+        self.dashboard_token = require_token(self.http_server)
+
+
+class OwnCluster(SpecCluster):
+    """The base of every cluster that dasktok starts. Its scheduler's HTTP server needs a token."""
+
+    async def _start(self) -> None:
+        self.scheduler_spec["cls"] = _Scheduler
+        await super()._start()
+
+    @property
+    def dashboard_link(self) -> str:
+        link = distributed.utils.format_dashboard_link(LOOPBACK, self.scheduler.http_server.port)
+        return f"{link}{'&' if '?' in link else '?'}token={self.scheduler.dashboard_token}"
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
+        """Unlike SpecCluster, this does not give up on a worker that takes over 15 s to start again."""
         super(SpecCluster, self)._update_worker_status(op, msg)
 
     def nannies(self) -> list[Any]:
@@ -20,7 +41,7 @@ class PatientCluster(SpecCluster):
         return list(self._created)
 
 
-class HookedCluster(PatientCluster):
+class HookedCluster(OwnCluster):
     """A cluster with hooks for a subclass, which Dask calls on its event loop. No job's name is used twice."""
 
     def on_start(self) -> None: ...
@@ -82,6 +103,11 @@ def remove_worker(client: Any, address: str) -> None:
 def report_status(worker: Any, status: str) -> None:
     """Tell only the scheduler: a worker that really paused would sit on the tasks that it was already given."""
     worker.batched_send({"op": "worker-status-change", "status": status, "stimulus_id": f"dasktok-{time.time()}"})
+
+
+def close_http_port(worker: Any) -> None:
+    """Dask has no option for this. Called from a preload, it comes before the port has served any request."""
+    worker.services.pop("dashboard").stop()
 
 
 def never_pause(worker: Any) -> None:

@@ -2,14 +2,16 @@
 
 import importlib.util
 import logging
+import os
 from typing import Any
 
 from distributed import Client, SpecCluster, Status
 from distributed.deploy import Cluster as DaskCluster
 
 from dasktok.clusters.base import Cluster, allow_open_files, through_jupyterhub
-from dasktok.clusters.dask_internals import adaptive_maximum
+from dasktok.clusters.dask_internals import OwnCluster, adaptive_maximum
 from dasktok.errors import ClusterError, UsageError
+from dasktok.stores import is_private
 from dasktok.units import counted
 
 log = logging.getLogger(__name__)
@@ -28,10 +30,14 @@ class Existing(Cluster):
         except (OSError, ValueError, TypeError) as error:
             raise ClusterError(f"Cannot reach the scheduler at {target}: {error}. Check --cluster.") from None
         self._cluster = self.client.cluster if isinstance(self.client.cluster, SpecCluster) else None
+        self.is_private = is_private(self.client)
         self._threads = sum(self.client.nthreads().values())
         # Workers that are still queued count too, as do those that an adaptive cluster may add.
         self.size = max(1, self._threads, len(getattr(self._cluster, "plan", ())), adaptive_maximum(self._cluster))
-        self.dashboard = through_jupyterhub(self.client.dashboard_link or "") or None
+        if isinstance(self._cluster, OwnCluster):
+            self._link_dashboard(self._cluster, remote="SLURM_JOB_ID" in os.environ)
+        else:
+            self.dashboard = through_jupyterhub(self.client.dashboard_link or "") or None
 
     def describe(self) -> str:
         return f"{self.client.scheduler.address}, with {counted(self._threads, 'worker thread')} now"

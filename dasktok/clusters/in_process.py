@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import Client
 
-from dasktok.clusters.base import LOOPBACK
+from dasktok.clusters.local import local_cluster
 from dasktok.errors import UsageError
 
 
@@ -14,9 +14,9 @@ from dasktok.errors import UsageError
 def in_process(kind: str, client: Any) -> Iterator[Any]:
     """The user's client if its workers are threads of this process, or else one such worker."""
     if client is None and kind == "local":
-        addresses = {"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"}
-        size = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": 0}
-        with Client(processes=False, set_as_default=False, **addresses, **size) as own:
+        with local_cluster(processes=False, memory_limit=0) as cluster, Client(cluster, set_as_default=False) as own:
+            cluster.scale(1)
+            own.wait_for_workers(1)
             yield own
     elif isinstance(client, Client) and client.scheduler.address.startswith("inproc://"):
         yield client

@@ -12,8 +12,8 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from dasktok.clusters.base import LOOPBACK, SCHEDULER_OPTIONS, WORKER_SETUP, Cluster, allow_open_files
-from dasktok.clusters.dask_internals import PatientCluster
+from dasktok.clusters.base import SCHEDULER_OPTIONS, WORKER_SETUP, Cluster, allow_open_files
+from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster
 from dasktok.errors import ClusterError
 from dasktok.progress.dashboard_internals import defer_dashboard
 from dasktok.units import counted
@@ -21,11 +21,12 @@ from dasktok.units import counted
 START_SECONDS = 180.0
 
 
-class _LocalCluster(PatientCluster, LocalCluster): ...
+class _LocalCluster(OwnCluster, LocalCluster): ...
 
 
 def local_cluster(**options: Any) -> LocalCluster:
-    """A LocalCluster of one-thread workers, none of them started yet, with its HTTP ports on loopback."""
+    """A LocalCluster of one-thread workers, none of them started yet, with its dashboard on loopback."""
+    options.setdefault("preload", [WORKER_SETUP])
     ports = {"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"}
     cluster = _LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=logging.CRITICAL, **ports, **options)
     # Naming an address for a worker's HTTP port makes Dask import bokeh there, which doubles its start-up.
@@ -68,7 +69,6 @@ class Local(Cluster):
             host=LOOPBACK,
             security=True,
             scheduler_kwargs={**SCHEDULER_OPTIONS, "dashboard": False},
-            preload=[WORKER_SETUP],
         )
         self._cluster = self._cleanup.enter_context(cluster)
         # A stopped worker would not hear that it is to end.

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from dasktok.clusters import Cluster, open_cluster
+from dasktok.clusters import Cluster, new_cluster
 from dasktok.errors import UsageError
 from dasktok.job import ClusterOptions
 from dasktok.progress import view
@@ -14,7 +14,7 @@ class PersistentCluster(contextlib.AbstractContextManager):
 
     def __init__(self, options: ClusterOptions) -> None:
         with contextlib.ExitStack() as stack:
-            self._cluster = stack.enter_context(open_cluster(options))
+            self._cluster = stack.enter_context(contextlib.closing(new_cluster(options)))
             self._cluster.request(self._cluster.size)
             stack.pop_all()
         self._description, self._closed = self._cluster.describe(), False

@@ -18,7 +18,8 @@ from typing import Any
 from distributed import Client, Nanny, Security
 from distributed.utils import silence_logging_cmgr
 
-from dasktok.clusters.base import DEATH_TIMEOUT, LOOPBACK, WORKER_SETUP, allow_open_files
+from dasktok.clusters.base import DEATH_TIMEOUT, WORKER_SETUP, allow_open_files
+from dasktok.clusters.dask_internals import LOOPBACK
 from dasktok.clusters.keys import keys_in, throwaway_keys
 from dasktok.clusters.local import local_cluster
 from dasktok.errors import ClusterError

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import os
 import re
+import stat
 import sys
 import threading
 import time
@@ -37,6 +39,25 @@ def _receivers() -> list[Callable[[int, str], None]]:
     return [diversions[run_id]] if run_id in diversions else []
 
 
+def is_diverted() -> bool:
+    return bool(_receivers())
+
+
+def can_show_secret() -> bool:
+    """Whether messages go to a console that only this user reads, and not to a log that others may open."""
+    if not any(isinstance(handler, ConsoleHandler) for handler in LOGGER.handlers):
+        return False
+    try:
+        descriptor = sys.stderr.fileno()
+        mode = os.fstat(descriptor).st_mode
+    except (OSError, ValueError, AttributeError):  # a buffer in this process
+        return True
+    if stat.S_ISREG(mode):
+        return not mode & (stat.S_IRGRP | stat.S_IROTH)
+    # In a batch job, a pipe such as srun's ends in the job's log.
+    return os.isatty(descriptor) or os.environ.get("ENVIRONMENT", "").upper() not in ("BATCH", "BATCH_JOB")
+
+
 class ConsoleHandler(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
@@ -58,6 +79,7 @@ class ConsoleHandler(logging.Handler):
             for receive in receivers:
                 receive(record.levelno, level + message)
             return
+        message += getattr(record, "secret", "")
         with contextlib.suppress(OSError):  # a closed terminal must not fail the run
             if not self.console.is_terminal:
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), level + message, file=sys.stderr, flush=True)

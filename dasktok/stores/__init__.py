@@ -2,7 +2,7 @@
 
 import functools
 
-from dasktok.stores.access import Access, Settings, current_access, with_access
+from dasktok.stores.access import Access, Settings, current_access, is_private, with_access
 from dasktok.stores.base import CHUNK, Entry, Store, View
 from dasktok.stores.disk import Disk
 from dasktok.stores.failures import Denied, Missing
@@ -21,6 +21,7 @@ __all__ = [
     "Part",
     "Piece",
     "Receipt",
+    "Settings",
     "Slice",
     "Store",
     "ThreadPool",
@@ -30,6 +31,7 @@ __all__ = [
     "crc32",
     "current_access",
     "intact",
+    "is_private",
     "redacted",
     "store_for",
     "unpinned",

@@ -7,9 +7,10 @@ import json
 import os
 import re
 import secrets
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from fsspec.config import conf
@@ -28,6 +29,10 @@ _VARIABLES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WEB_SCHEMES, ()),
     "hf": ("HF_TOKEN", "HF_ENDPOINT"),
 }
+_SECRET_VARIABLES = (*_KEYS[1:], "HF_TOKEN")  # by their endings
+# Any other option may be a secret, as each file system has its own names for them.
+_PUBLIC_OPTIONS = {"endpoint_url", "endpoint", "region_name", "profile", "project", "anon", "requester_pays", "port"}
+_PUBLIC_OPTIONS |= {"account_name", "fixed_upload_size", "key_filename"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Settings:
     variables: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     configured: Options = field(default_factory=dict, compare=False, repr=False)  # in fsspec's own configuration
     given: Options = field(default_factory=dict, compare=False, repr=False)  # as `storage_options`
+    withheld: tuple[str, ...] = ()  # the names of the driver's secrets that were not sent to this worker
 
     @property
     def options(self) -> dict[str, Any]:
@@ -50,12 +56,33 @@ class Settings:
             return True
         return "endpoint_url" in self.options and self.scheme not in {*known_implementations, *registry}
 
+    def without_secrets(self) -> Self:
+        withheld: list[str] = []
+
+        def public(settings: Options, is_public: Callable[[str], object]) -> dict[str, Any]:
+            kept: dict[str, Any] = {}
+            for name, value in settings.items():
+                if name == "client_kwargs":
+                    kept[name] = public(value, is_public)
+                elif is_public(name) and not re.search("://.*[@?]", str(value)):
+                    kept[name] = value
+                else:
+                    withheld.append(name)
+            return kept
+
+        variables = public(self.variables, lambda name: not name.endswith(_SECRET_VARIABLES))
+        configured, given = (public(each, _PUBLIC_OPTIONS.__contains__) for each in (self.configured, self.given))
+        if not withheld:
+            return self
+        return replace(self, key="", variables=variables, configured=configured, given=given, withheld=tuple(withheld))
+
 
 class Access:
-    """The settings of every scheme. Pickled, it holds those that were used, with their secrets: never save it."""
+    """The settings of every scheme. Pickled, it holds those that were used, maybe with secrets: never save it."""
 
     def __init__(self, given: Mapping[str, Options] | None = None, used: Mapping[str, Settings] | None = None) -> None:
-        self.given, self._used = given or {}, dict(used or {})
+        self.given, self._used, self._sent = given or {}, dict[str, Settings](), used or {}
+        self._is_bound_for_private: bool | None = None
         self._environment: Mapping[str, str] = os.environ
         self._configuration: Mapping[str, Options] = conf
 
@@ -69,11 +96,23 @@ class Access:
 
     def settings(self, scheme: str) -> Settings:
         if scheme not in self._used:
-            variables = _variables(scheme, self._environment)
-            sources = variables, _options(scheme, self._configuration), _options(scheme, self.given)
-            key = json.dumps(sources, default=lambda _: secrets.token_hex())
-            self._used[scheme] = Settings(scheme, key, *sources)
+            sent = self._sent.get(scheme)
+            self._used[scheme] = sent if sent and not sent.withheld else self._own(sent or Settings(scheme))
         return self._used[scheme]
+
+    def _own(self, sent: Settings) -> Settings:
+        """This process's settings, overridden by those that a driver could send."""
+        scheme = sent.scheme
+        variables = _variables(scheme, {**self._environment, **sent.variables})
+        configured = {**_options(scheme, self._configuration), **sent.configured}
+        sources = variables, configured, {**_options(scheme, self.given), **sent.given}
+        return Settings(scheme, json.dumps(sources, default=lambda _: secrets.token_hex()), *sources, sent.withheld)
+
+    def bound_for(self, is_private: bool) -> Self:
+        """The same settings, for a run on one cluster. Their secrets are pickled only if that cluster is private."""
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), _is_bound_for_private=is_private)
+        return bound
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -85,7 +124,28 @@ class Access:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Where the driver has nothing set for a scheme, a worker goes by its own settings.
-        return Access, ({}, {name: own for name, own in dict(self._used).items() if own.variables or own.options})
+        used = {name: own for name, own in {**self._sent, **self._used}.items() if own.variables or own.options}
+        is_private = _all_clients_are_private() if self._is_bound_for_private is None else self._is_bound_for_private
+        return Access, ({}, used if is_private else {name: own.without_secrets() for name, own in used.items()})
+
+
+def is_private(client: Any) -> bool:
+    """Whether all that a Dask client sends is encrypted or stays on this machine.
+
+    The scheduler's own address counts too: behind a forwarded port, it may talk to its workers in the clear.
+    """
+    addresses = client.scheduler.address, client._scheduler_identity.get("address", "")
+    return all(_is_private_address(address) for address in addresses)
+
+
+def _is_private_address(address: str) -> bool:
+    return bool(re.fullmatch(r"(tls|wss|gateway|inproc)://.*|\w+://(127(\.\d+){3}|\[::1\]|localhost):\d+", address))
+
+
+def _all_clients_are_private() -> bool:
+    """A bag is computed wherever its user likes, which may be through any client of this process."""
+    clients = list(sys.modules["distributed"].Client._instances) if "distributed" in sys.modules else []
+    return all(is_private(client) for client in clients if client.status == "running")
 
 
 _current: ContextVar[Access | None] = ContextVar("dasktok_access", default=None)

@@ -17,7 +17,7 @@ from dasktok.errors import DasktokError, StoreError
 from dasktok.progress.pulse import current_pulse
 from dasktok.stores import failures
 from dasktok.stores.access import Settings, variable
-from dasktok.stores.failures import Missing, PastTheEnd, cut_short
+from dasktok.stores.failures import Denied, Missing, PastTheEnd, cut_short
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, crc32, cut_evenly
 from dasktok.stores.ranges import RangeFile
 from dasktok.stores.retries import Backoff, Transient, retrying
@@ -94,6 +94,11 @@ class Store:
             raise
         except Exception as error:
             if failure := self._failure(f"{action} {redacted(url)}", url, error):
+                if isinstance(failure, Denied) and (withheld := self._settings.withheld):
+                    failure = Denied(
+                        f"{failure} The driver's {', '.join(withheld)} did not reach this worker, because no secret is "
+                        "sent to a cluster without TLS. Give the workers their own, or use a tls:// cluster."
+                    )
                 raise failure from None
             raise
 

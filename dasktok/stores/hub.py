@@ -24,7 +24,7 @@ class Hub(ReadOnly):
         named = {name.removeprefix("HF_").lower(): value for name, value in settings.variables.items()}
         options = {"endpoint": constants.ENDPOINT, **settings.configured, **named, **settings.given}
         self.endpoint, self.token = options["endpoint"].rstrip("/"), options.get("token")
-        self._downloads = _Downloads(self.endpoint, self.token)
+        self._downloads = _Downloads(self.endpoint, self.token, settings.withheld)
 
     def _connect(self, signed: bool) -> Any:
         return HfFileSystem(endpoint=self.endpoint, token=self.token)
@@ -56,8 +56,8 @@ class _Downloads(Web):
 
     _denial_advice = "It is gated or private. Ask for access on its page, then log in with `hf auth login`."
 
-    def __init__(self, endpoint: str, token: str | None) -> None:
-        super().__init__(Settings("hf", given={"middlewares": [self._sign]}))
+    def __init__(self, endpoint: str, token: str | None, withheld: tuple[str, ...]) -> None:
+        super().__init__(Settings("hf", given={"middlewares": [self._sign]}, withheld=withheld))
         self._endpoint, self._token = endpoint, token
         self._redirects: dict[str, str] = {}
 

@@ -113,8 +113,8 @@ def test_the_bars_and_the_page_advance_and_the_page_ends_at_the_manifests_totals
     job = {"tokenizer": small_tokenizer, "transform": in_steps, "on_bad_row": "skip", "partition_size": "10kB"}
     run = dasktok.submit("in.jsonl", output_prefix=f"out/{ODD}", workers=1, **job)
     try:
-        assert wait_until(lambda: (run.dashboard_link or "").endswith("/dasktok"))
-        status, page = browser.new_page(), browser.new_page()
+        assert wait_until(lambda: "/dasktok?token=" in (run.dashboard_link or ""))
+        status, page = (tabs := browser.new_context()).new_page(), tabs.new_page()
         status.goto(run.dashboard_link.replace("/dasktok", "/status"))
         page.goto(status.get_by_role("link", name="Dasktok").evaluate("link => link.href"))
         expect(page.locator(".dtk-title")).to_have_text(f"out/{ODD_AS_TEXT}")

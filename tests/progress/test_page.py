@@ -68,8 +68,8 @@ def test_names_and_messages_stay_text_in_every_view(caplog):
 def test_any_page_can_be_the_first_that_is_opened(tokenize, first):
     with dasktok.cluster("local", workers=1) as cluster:
         tokenize(write_jsonl("in.jsonl", make_texts(5)), client=None, cluster=cluster)
-        base = cluster.dashboard_link.removesuffix("status")
-        answer = requests.get(base + first, timeout=60)
+        (base, token), browser = cluster.dashboard_link.split("status?token="), requests.Session()
+        answer = browser.get(base + first, params={"token": token}, headers={"Accept": "text/html"}, timeout=60)
         assert answer.status_code == 200 and answer.url == base + (first or "status")
-        assert requests.get(base + "status", timeout=30).text.count('href="dasktok"') == 1
-        assert requests.get(base + "no-such-page", timeout=30).status_code == 404
+        assert browser.get(base + "status", timeout=30).text.count('href="dasktok"') == 1
+        assert browser.get(base + "no-such-page", timeout=30).status_code == 404

@@ -6,11 +6,12 @@ from typing import Any
 
 from distributed import Client
 
-from dasktok.clusters.base import LOOPBACK, SCHEDULER_OPTIONS, Cluster, allow_open_files
+from dasktok.clusters.base import SCHEDULER_OPTIONS, Cluster, allow_open_files
 from dasktok.clusters.batch.commands import BatchSystem, Slurm, slurm_clusters
 from dasktok.clusters.batch.jobs import job_class, script_for
 from dasktok.clusters.batch.settings import FILE, jobqueue_class, make_log_directory
 from dasktok.clusters.batch.watch import WatchedCluster
+from dasktok.clusters.dask_internals import LOOPBACK
 from dasktok.clusters.keys import throwaway_keys
 from dasktok.errors import ClusterError, UsageError
 from dasktok.progress.figures import QueueState

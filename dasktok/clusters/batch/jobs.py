@@ -13,10 +13,10 @@ from typing import Any
 
 from distributed.deploy.spec import ProcessInterface
 
-from dasktok.clusters.base import LOOPBACK, WORKER_SETUP
+from dasktok.clusters.base import WORKER_SETUP
 from dasktok.clusters.batch.commands import BatchSystem, directives
 from dasktok.clusters.batch.settings import FILE, jobqueue_class
-from dasktok.clusters.dask_internals import HookedJob
+from dasktok.clusters.dask_internals import LOOPBACK, HookedJob
 from dasktok.clusters.keys import PREFIX, keys_in
 from dasktok.errors import ClusterError, UsageError
 
