@@ -86,7 +86,7 @@ class RowSteps:
         if self.chat:
             tokens, mask, doubted = chat.masked(self.chat, encoder, rendered, encoded[0])
             documents, tally = Documents.of([tokens], own | {fields.mask(0): mask}), tally + doubted
-        hits = self.benchmarks.hits(texts, documents, batch.has_lines) if self.benchmarks else {}
+        hits = self.benchmarks.hits(batch, documents, bool(self.chat)) if self.benchmarks else {}
         if hits:
             documents, dropped = keeping(documents, ~np.isin(np.arange(len(documents)), list(hits)), "benchmark")
             tally += dropped

@@ -1,7 +1,10 @@
 """Reading the benchmarks of `--decontaminate`, which may be any input, on the driver."""
 
 import contextlib
+import json
 import logging
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,41 +16,45 @@ from dasktok.sources.readers.column_errors import listed
 from dasktok.sources.readers.kinds import read
 from dasktok.sources.readers.rows import BadRow, Reading
 from dasktok.sources.readers.values import ABSENT, Row, lookup
-from dasktok.sources.resolution import is_remote, resolve
-from dasktok.sources.staged import staged_input
-from dasktok.stores import redacted
+from dasktok.sources.resolution import resolve
+from dasktok.sources.staged import input_record
+from dasktok.stores import absolute, redacted, store_for
 from dasktok.units import counted, readable_size
 
 log = logging.getLogger(__name__)
 
 MOST_CHARACTERS = 30_000_000  # of all benchmarks together, since every worker holds their patterns
+_ID_COLUMN = re.compile(r"(?i)(\w+[_-])?(id|uid|uuid|qid|idx)")
 
 
 @dataclass(frozen=True)
 class Benchmark:
     name: str
-    items: list[str]
+    items: list[list[str]]  # the texts of each row that has any
     rows: list[int]  # of each item, counted through the benchmark's files
+    ids: list[str | None]  # of each item, where its row has one
 
 
 def read_benchmarks(names: Sequence[str], columns: Sequence[str], stage_dir: str | None) -> list[Benchmark]:
     benchmarks, room, unseen = [], MOST_CHARACTERS, dict.fromkeys(columns)
     keys: dict[str, None] = {}
 
-    def items_of(row: Row) -> list[str]:
+    def id_and_texts(row: Row) -> list[str]:
         values = {column: value for column in columns if (value := lookup(row, column)) is not ABSENT}
         keys.update(dict.fromkeys(row))
         for column in values:
             unseen.pop(column, None)
-        return list(_strings(values if columns else row))
+        return [_id_of(row), *_strings(values if columns else row)]
 
     for name in names:
-        source, benchmark = _resolved(name, stage_dir), Benchmark(redacted(name), [], [])
+        source, benchmark = resolve_benchmark(name, stage_dir, resolve)[1], Benchmark(redacted(name), [], [], [])
         keys.clear()
-        for row, items in enumerate(_rows(source, Reading(("text",), text_unit="line", transform=items_of))):
-            benchmark.items.extend(items)
-            benchmark.rows.extend([row] * len(items))
-            if (room := room - sum(map(len, items)) - len(items)) < 0:
+        for row, (row_id, *texts) in _rows(source, Reading(("text",), text_unit="line", transform=id_and_texts)):
+            if any(texts):
+                benchmark.items.append(texts)
+                benchmark.rows.append(row)
+                benchmark.ids.append(json.loads(row_id))
+            if (room := room - sum(map(len, texts)) - len(texts)) < 0:
                 raise UsageError(
                     f"The benchmarks hold more than {readable_size(MOST_CHARACTERS)} of text, which is the limit. "
                     "Give --decontaminate their test files alone, or name fewer --benchmark-columns."
@@ -63,31 +70,45 @@ def read_benchmarks(names: Sequence[str], columns: Sequence[str], stage_dir: str
     return benchmarks
 
 
-def _resolved(name: str, stage_dir: str | None) -> Source:
-    """A copy of plain files is looked for first, as asking them for a `test` split needs the network."""
-    staged = staged_input(InputOptions(paths=(name,), stage_dir=stage_dir), name) if is_remote(name) else None
-    return staged if staged and not staged.dataset else resolve_benchmark(name, stage_dir, resolve)[1]
+def _id_of(row: Row) -> str:
+    """The row's `id`, or else its first column such as `task_id`. As JSON, since a reader passes on only texts."""
+    names = sorted(filter(_ID_COLUMN.fullmatch, row), key=lambda name: name.lower() != "id")
+    return json.dumps(next((str(row[name]) for name in names if isinstance(row[name], str | int)), None))
 
 
 def resolve_benchmark(
     name: str, stage_dir: str | None, resolver: Callable[[InputOptions], Source]
 ) -> tuple[InputOptions, Source]:
-    """Of a Hugging Face dataset, the split to keep out of training is `test`."""
-    options = InputOptions(paths=(name,), stage_dir=stage_dir, transform=str)
-    with contextlib.suppress(InputError, UsageError):
-        if (source := resolver(tests := replace(options, split="test"))).dataset:
-            return tests, source
+    """Of a Hugging Face dataset, the split is `test`, unless the name is NAME:SPLIT or NAME:CONFIG:SPLIT."""
+    path, *chosen = [name] if "://" in name or os.path.lexists(name) else name.rsplit(":", 2)
+    options = InputOptions(paths=(path,), stage_dir=stage_dir, transform=str)
+    tests = replace(options, split=chosen[-1] if chosen else "test", dataset_config=chosen[0] if chosen[1:] else None)
     try:
-        return options, resolver(options)
+        if chosen:
+            return tests, resolver(tests)
+        # Asking plain files for a `test` split would need the network, though they may be staged.
+        if "://" in path and not os.path.exists(input_record(tests, path)):
+            with contextlib.suppress(InputError):
+                if not (source := resolver(options)).dataset:
+                    return options, source
+        try:
+            return tests, resolver(tests)
+        except (InputError, UsageError):
+            # Plain files have no splits, and what `save_to_disk` wrote of a single split leaves nothing to choose.
+            with contextlib.suppress(DasktokError):
+                if not (source := resolver(options)).dataset or store_for(path).stat(f"{absolute(path)}/state.json"):
+                    return options, source
+            raise
     except DasktokError as error:
-        raise type(error)(f"For --decontaminate: {str(error).replace('--input ', '')}") from None
+        message = str(error).replace("--input ", "").replace("with --split", f"as {path}:SPLIT")
+        message = message.replace("with --dataset-config", f"as {path}:CONFIG:SPLIT")
+        raise type(error)(f"For --decontaminate: {message}") from None
 
 
-def _rows(source: Source, reading: Reading) -> Iterator[list[str]]:
+def _rows(source: Source, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    batches = (batch for file in source.files for batch in read(Span(0, file, 0, file.size), reading))
     try:
-        for file in source.files:
-            for batch in read(Span(0, file, 0, file.size), reading):
-                yield from (list(cell or ()) for cell in batch.cells[0])
+        yield from enumerate(list(cell or ()) for batch in batches for cell in batch.cells[0])
     except BadRow as bad:
         raise bad.located(0, 0) from None
 

@@ -1,6 +1,7 @@
 """From the paths, globs and names of `--input` to a list of files."""
 
 import contextlib
+import functools
 import os
 
 from dasktok.errors import InputError, UsageError
@@ -14,10 +15,7 @@ from dasktok.stores import absolute, redacted, store_for
 
 def resolve(options: InputOptions, output_prefix: str = "") -> Source:
     """The files of all the inputs, in the order given. A staged copy stands in for a remote input."""
-    parts = [
-        (is_remote(given) and staged_input(options, given)) or resolve_original(options, given, output_prefix)
-        for given in options.paths
-    ]
+    parts = [_staged_or_original(options, given, output_prefix) for given in options.paths]
     for name in ("split", "dataset_config", "data_files", "revision"):
         if getattr(options, name) and not any(part.dataset for part in parts):
             flag = as_flag(name)
@@ -29,6 +27,11 @@ def resolve(options: InputOptions, output_prefix: str = "") -> Source:
         left_out=tuple(url for part in parts for url in part.left_out),
         dataset=parts[0].dataset if len(parts) == 1 else None,
     )
+
+
+def _staged_or_original(options: InputOptions, given: str, output_prefix: str) -> Source:
+    original = functools.cache(lambda: resolve_original(options, given, output_prefix))
+    return (is_remote(given) and staged_input(options, given, original)) or original()
 
 
 def is_remote(given: str) -> bool:

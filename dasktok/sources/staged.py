@@ -1,22 +1,26 @@
 """The copies in `--stage-dir`. Their record is written last, so a download that was cut off is never used."""
 
+import contextlib
 import dataclasses
 import hashlib
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from dasktok.errors import InputError
+from dasktok.errors import InputError, StoreError
 from dasktok.job import InputOptions
-from dasktok.sources.files import Source
+from dasktok.sources.files import InputFile, Source
 from dasktok.stored import Unreadable, decode, encode
-from dasktok.stores import Missing, absolute, redacted, store_for
+from dasktok.stores import Missing, absolute, redacted, store_for, unpinned
+from dasktok.stores.retries import optional
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+HUB_SECONDS = 5
 # With an input's address, these decide which files and rows it stands for.
 _CHOOSING = ("dataset_config", "split", "data_files", "revision", "include", "exclude", "input_format", "text_unit")
 
@@ -65,8 +69,23 @@ def tokenizer_record(stage_dir: str | None, name: str | None) -> str:
     return f"{folder_of(stage_dir)}/records/{key('tokenizer', name)}.json"
 
 
-def staged_input(options: InputOptions, given: str) -> Source | None:
-    if not (found := _sound(options.stage_dir, input_record(options, given), redacted(given))) or not found[0].source:
+def staged_input(options: InputOptions, given: str, original: Callable[[], Source]) -> Source | None:
+    """The copy of an input, unless there is none or the original is found to have changed."""
+
+    def has_changed(record: StageRecord) -> bool:
+        try:
+            with optional():
+                return _contents(original()) != _contents(record.source)
+        except StoreError:  # it cannot be reached from here, or not with this account
+            return False
+        except InputError:
+            # The hub gives one answer for a dataset that is gone and for one that is private.
+            if "://" not in given or given.startswith("hf://"):
+                return False
+            raise
+
+    found = _usable(options.stage_dir, input_record(options, given), redacted(given), has_changed)
+    if not found or not found[0].source:
         return None
     source, folder = found[0].source, folder_of(options.stage_dir)
     files = (
@@ -76,15 +95,35 @@ def staged_input(options: InputOptions, given: str) -> Source | None:
     return dataclasses.replace(source, files=tuple(files))
 
 
+def _contents(source: Source | None) -> list[InputFile]:
+    """The files, in a form that a new signature, or a commit that leaves them alone, does not change."""
+    return [dataclasses.replace(file, url=unpinned(file.name)) for file in (source.files if source else ())]
+
+
+def tokenizer_place(name: str, commit: str) -> str:
+    return f"tokenizers/{key(name, commit)}"
+
+
 def staged_tokenizer(stage_dir: str | None, name: str | None) -> str | None:
-    """The folder that stands for a tokenizer from the hub."""
+    """The folder that stands for a tokenizer from the hub, unless the hub is found to have another commit."""
     if not name or os.path.exists(name):
         return None
-    found = _sound(stage_dir, tokenizer_record(stage_dir, name), name)
+
+    def has_changed(record: StageRecord) -> bool:
+        from huggingface_hub import model_info
+
+        with contextlib.suppress(Exception):  # the library raises many types where it gets no answer
+            newest = model_info(name, timeout=HUB_SECONDS).sha
+            return not record.copies[0].path.startswith(tokenizer_place(name, newest))
+        return False
+
+    found = _usable(stage_dir, tokenizer_record(stage_dir, name), name, has_changed)
     return f"{folder_of(stage_dir)}/{os.path.dirname(found[0].copies[0].path)}" if found else None
 
 
-def _sound(stage_dir: str | None, url: str, what: str) -> tuple[StageRecord, list[str]] | None:
+def _usable(
+    stage_dir: str | None, url: str, what: str, has_changed: Callable[[StageRecord], bool]
+) -> tuple[StageRecord, list[str]] | None:
     """The record, and its copies' present versions."""
     folder, versions = folder_of(stage_dir), []
 
@@ -100,6 +139,13 @@ def _sound(stage_dir: str | None, url: str, what: str) -> tuple[StageRecord, lis
         record = decode(store_for(url).read(url), StageRecord, url, FORMAT_VERSION)
     except (Missing, Unreadable):
         raise damaged(url) from None
+    if has_changed(record):
+        log.warning(
+            "%s has changed since it was staged on %s, so the original is read. `dasktok stage` renews the copy.",
+            what,
+            record.created,
+        )
+        return None
     for copy in record.copies:
         if (version := copy.sound_version(folder)) is None:
             raise damaged(f"{folder}/{copy.path}")

@@ -63,7 +63,7 @@ def stage_job(job: Job, tracker: Tracker) -> Staged:
     }
     for given in filter(is_remote, job.selection.decontaminate):
         options, source = resolve_benchmark(given, folder, lambda own: resolve_original(own, own.paths[0], ""))
-        sources[options, given] = source
+        sources[options, options.paths[0]] = source
     wanted = {_path_of(file): file for source in sources.values() for file in source.files} | tokenizer
     downloaded = 0
     if wanted:
@@ -89,7 +89,7 @@ def _tokenizer_files(text: TextOptions) -> dict[str, InputFile]:
     if not text.tokenizer or text.vocab_file or os.path.exists(text.tokenizer):
         return {}
     snapshot, paths = downloaded_files(text.tokenizer)
-    place = f"tokenizers/{staged.key(text.tokenizer, snapshot.name)}"
+    place = staged.tokenizer_place(text.tokenizer, snapshot.name)
     entries = {path.relative_to(snapshot): store_for(str(path)).stat(str(path)) for path in paths}
     return {f"{place}/{name}": InputFile.of(entry) for name, entry in entries.items() if entry}
 

@@ -24,6 +24,7 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 15.0
 
 _before_retry: ContextVar[Callable[[], None]] = ContextVar("before_retry", default=lambda: None)
+_is_optional: ContextVar[bool] = ContextVar("is_optional", default=False)
 
 
 @contextlib.contextmanager
@@ -34,6 +35,16 @@ def interruptible(check: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _before_retry.reset(token)
+
+
+@contextlib.contextmanager
+def optional() -> Iterator[None]:
+    """For requests that a run can do without. They give up soon, and at once on an address that never answered."""
+    token = _is_optional.set(True)
+    try:
+        yield
+    finally:
+        _is_optional.reset(token)
 
 
 class Transient(Exception):
@@ -82,6 +93,8 @@ class Backoff:
         patience = {NeverReached: FIRST_CONTACT_SECONDS, RateLimited: RATE_LIMIT_SECONDS}.get(
             type(failure), PATIENCE_SECONDS
         )
+        if _is_optional.get():
+            patience = 0 if isinstance(failure, NeverReached) else FIRST_CONTACT_SECONDS
         left = self._since + patience - time.monotonic()
         if left <= 0:
             raise StoreError(

@@ -1,5 +1,7 @@
 import json
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,9 +9,14 @@ import pytest
 
 import dasktok
 from dasktok.errors import InputError, StoreError
+from dasktok.job import InputOptions
+from dasktok.sources.resolution import resolve
+from dasktok.sources.staged import staged_tokenizer
+from dasktok.stores import store_for
 from tests.sources.reading import jsonl
 from tests.support.hub import TOKEN
 from tests.support.jobs import GPT2, cli, digests, make_texts
+from tests.support.servers import in_thread
 
 TEXTS = make_texts(300)
 
@@ -61,7 +68,8 @@ def test_a_staged_address_stays_the_source_and_keeps_no_secret(remote, tokenize,
     remote.stage()
     before = len(hub.requests)
     data = tokenize(remote.url, stage_dir=remote.folder)
-    assert (len(data), tuple(data.source(5)), len(hub.requests)) == (300, (remote.name, 5), before)
+    assert (len(data), tuple(data.source(5))) == (300, (remote.name, 5))
+    assert len(hub.requests) == before + 1  # to see that it has not changed
     assert not any(b"secret" in path.read_bytes() for path in remote.folder.rglob("*") if path.is_file())
 
 
@@ -105,4 +113,41 @@ def test_a_remote_benchmark_is_staged_too(remote, tokenize, hub, small_tokenizer
     options = {"decontaminate": remote.url, "stage_dir": remote.folder}
     assert dasktok.stage("rows.jsonl", tokenizer=small_tokenizer, output_prefix="out", **options).files == 1
     before = len(hub.requests)
-    assert tokenize("rows.jsonl", **options).report.dropped == {"benchmark": 1} and len(hub.requests) == before
+    assert tokenize("rows.jsonl", **options).report.dropped == {"benchmark": 1}
+    assert len(hub.requests) == before + 1
+
+
+def is_copy_and_content(name, stage_dir):
+    (file,) = resolve(InputOptions(paths=(name,), stage_dir=stage_dir)).files
+    return bool(file.origin), store_for(file.url).read(file.url)
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_a_copy_is_used_only_while_its_source_is_the_same(hub, call, small_tokenizer, tmp_path, by_address):
+    name, folder, old, new = "tests/moving", str(tmp_path / "stage"), jsonl("old"), jsonl("new")
+    given = f"{hub.env['HF_ENDPOINT']}/datasets/{name}/resolve/main/a.jsonl" if by_address else name
+    hub.publish(name, {"a.jsonl": old})
+    call(dasktok.stage, given, tokenizer=small_tokenizer, output_prefix="out", stage_dir=folder)
+    hub.publish(name, {"a.jsonl": old, "README.md": "Only this is new."})
+    assert call(is_copy_and_content, given, folder) == (True, old)
+    hub.publish(name, {"a.jsonl": new})
+    assert call(is_copy_and_content, given, folder) == (False, new)
+
+
+def test_a_copy_stands_in_for_a_server_that_is_down_but_not_for_a_file_that_is_gone(small_tokenizer, tmp_path):
+    Path("a.jsonl").write_bytes(jsonl("old"))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with in_thread(ThreadingHTTPServer(("127.0.0.1", 0), handler)) as port:
+        options = InputOptions(paths=(f"http://127.0.0.1:{port}/a.jsonl",), stage_dir="stage")
+        dasktok.stage(options.paths[0], tokenizer=small_tokenizer, output_prefix="out", stage_dir="stage")
+        Path("a.jsonl").unlink()
+        with pytest.raises(InputError, match="does not exist"):
+            resolve(options)
+    assert Path(resolve(options).files[0].url).read_bytes() == jsonl("old")
+
+
+def test_a_staged_tokenizer_gives_way_to_a_new_commit(remote, monkeypatch):
+    remote.stage(tokenizer=GPT2)
+    assert staged_tokenizer(str(remote.folder), GPT2)
+    monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: SimpleNamespace(sha="0" * 40))
+    assert staged_tokenizer(str(remote.folder), GPT2) is None

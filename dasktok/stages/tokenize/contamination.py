@@ -40,15 +40,25 @@ def _write_list(benchmarks: Benchmarks, hits: RowList, url: str) -> tuple[Piece,
     (sets, patterns), found, entries = benchmarks.loaded(), _Found(), []
     firsts = running_total([len(each.items) for each in sets])
     for file, hit in hits.entries(Hit):
-        items = np.concatenate([patterns.items_of(pattern) for pattern in hit.patterns])
-        owners = (np.searchsorted(firsts, items, "right") - 1).tolist()
+        items = {pattern: patterns.items_of(pattern).tolist() for pattern in hit.patterns}
+        shares = Counter(item for among in items.values() for item in among)
+        owners = set((np.searchsorted(firsts, list(shares), "right") - 1).tolist())
         found.by_pattern.update(hit.patterns)
-        found.documents.update(set(owners))
+        found.documents.update(owners)
         found.tokens.update(dict.fromkeys(owners, hit.tokens))
-        first = sets[owners[0]]
-        match = {"benchmark": first.name, "benchmark_row": first.rows[items[0] - firsts[owners[0]]]}
-        words = patterns.words(hit.patterns[0])
-        entries.append(hits.place(file, hit.row, hit.line) | {"reason": "benchmark", **match, "words": words})
+        # Many items may begin with one instruction. The one that was copied has the most patterns in the document.
+        ((item, _),) = shares.most_common(1)
+        owner = int(np.searchsorted(firsts, item, "right")) - 1
+        benchmark, at = sets[owner], item - firsts[owner]
+        entry = hits.place(file, hit.row, hit.line) | {
+            "id": hit.row_id or None,
+            "reason": "benchmark",
+            "benchmark": benchmark.name,
+            "benchmark_row": benchmark.rows[at],
+            "benchmark_id": benchmark.ids[at],
+            "words": patterns.words(next(pattern for pattern, among in items.items() if item in among)),
+        }
+        entries.append({key: value for key, value in entry.items() if value is not None})
     return store_for(url).write(url, [msgspec.json.Encoder().encode_lines(entries)]), found
 
 
@@ -63,7 +73,7 @@ def _overlaps(benchmarks: Benchmarks, found: _Found) -> list[Overlap]:
         best: dict[int, int] = {}
         for pattern in sorted(filter(hit.get, hit), key=lambda pattern: (-found.by_pattern[pattern], pattern)):
             best.setdefault(hit[pattern][0], pattern)
-        leaked = sorted({item - own.start for among in hit.values() for item in among})
+        leaked = sorted({benchmark.rows[item - own.start] for among in hit.values() for item in among})
         overlap = Overlap(
             benchmark=benchmark.name,
             items=len(own),
