@@ -237,11 +237,7 @@ class Store:
         """Try what a run needs of its output, and warn of what is lacking. It may use the name `scratch`."""
         self._store(scratch, b"probe")
         self._delete(scratch)
-        log.warning(
-            "On %s://, each file is joined by one worker. Two runs that start together may not notice each other, "
-            "and a file appears whole only if the file system renames in one step.",
-            self.scheme,
-        )
+        log.warning("On %s://, each file is joined by one worker, which is slow for a big one.", self.scheme)
 
     def begin_join(self, target: str, size: int, scratch: str) -> Join:
         """Start a file of `size` bytes. Names that begin with `scratch` are this join's to use."""

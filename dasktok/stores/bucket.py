@@ -1,7 +1,6 @@
 """What S3 and GCS have in common: flat names that pass for folders, objects put in one request, public buckets."""
 
 import contextlib
-import logging
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +16,6 @@ from dasktok.stores.failures import Denied, Missing, Taken, Unsupported
 from dasktok.stores.pieces import Part, Slice
 from dasktok.stores.threads import in_parallel
 from dasktok.stores.urls import bucket_and_key
-
-log = logging.getLogger(__name__)
 
 MARK = "dasktok-join"  # in an object's metadata: which join or exclusive write made it
 _ESCAPED = re.compile(r"\[([*?\[])\]")
@@ -120,11 +117,6 @@ class Bucket(Store):
                 for mark in ("first", "second"):
                     self._store(scratch, b"probe", mark)
             self._unconditional.add(bucket_and_key(scratch)[0])
-            log.warning(
-                "The store of %s has no conditional put, so two runs that start together on one prefix may not "
-                "notice each other at once. Start only one.",
-                bucket_and_key(scratch)[0],
-            )
         self.delete([scratch])
 
     def _gather(self, part: Part) -> tuple[bytearray, tuple[int, ...]]:

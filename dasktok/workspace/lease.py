@@ -1,7 +1,8 @@
 """One run at a time on a prefix. A hold needs no removing by hand: it lapses when its heartbeat stops changing.
 
-Leases are numbered, and the highest stands. Taking over means creating the next number, which only one run can do.
-No two machines' clocks are ever compared.
+Leases are numbered, and the highest stands. Taking over means creating the next number. A store with no conditional
+write may let two runs do that, so each run first writes a token file, and afterwards deletes every other run's.
+Of two runs that overlap, at most one keeps its token. No two machines' clocks are ever compared.
 """
 
 import contextlib
@@ -122,11 +123,20 @@ class Lease:
                 )
             self.generation, self.url = last + 1, workspace.lease(last + 1)
             workspace.store.write(self._token, [b"\n"])
-            if workspace.store.create(self.url, sealed(holder)):
+            # Looking again, with the token written, means that whoever takes this number too will see the token.
+            if newest_lease(workspace) == last and workspace.store.create(self.url, sealed(holder)):
                 break
             workspace.store.delete([self._token])
-        tokens = (url for url in workspace.find(LEASES, below="leases") if url.endswith(".token"))
-        workspace.store.delete([url for url in tokens if url != self._token] if last else [])
+        if self._token in (tokens := self._tokens()):
+            workspace.store.delete(tokens - {self._token})
+        if self._token not in self._tokens():
+            raise DatasetError(
+                f"Another run began to write {workspace.prefix} at the same moment, so this one has stopped. "
+                "Run the same command again, or choose another --output-prefix."
+            )
+
+    def _tokens(self) -> set[str]:
+        return {url for url in self.workspace.find(LEASES, below="leases") if url.endswith(".token")}
 
     def is_held(self) -> bool:
         with contextlib.suppress(Missing), interruptible(lambda: None):
