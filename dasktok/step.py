@@ -1,5 +1,6 @@
 """This process's place among the ranks of an `srun` step. It is asked before anything heavy is imported."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,9 @@ class Step:
 
     @classmethod
     def here(cls) -> Self | None:
-        """A batch script's own shell has no step, and `srun --pty` runs only one of its ranks."""
+        """None for a process that runs alone, though it may have inherited a step's variables."""
         given = os.environ
-        if int(given.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or "SLURM_PTY_PORT" in given:
+        if int(given.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or _is_in_interactive_shell() or _is_in_batch_script():
             return None
         name = f".dasktok-srun-{given['SLURM_JOB_ID']}.{given['SLURM_STEP_ID']}.{given.get('SLURM_RESTART_COUNT', 0)}"
         cores = int(given.get("SLURM_CPUS_PER_TASK", 1))
@@ -29,3 +30,24 @@ class Step:
             return self.folder.name in os.listdir(self.folder.parent) and name in (".", *os.listdir(self.folder))
         except OSError:
             return False
+
+
+def _is_in_interactive_shell() -> bool:
+    """Whether this was typed into the shell of `salloc` or `srun --pty`, whose other ranks run nothing.
+
+    A step that is started from such a shell inherits SLURM_PTY_PORT, but its tasks have no controlling terminal.
+    """
+    if "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid()):
+        with contextlib.suppress(OSError):
+            os.close(os.open("/dev/tty", os.O_RDONLY))
+            return True
+    return False
+
+
+def _is_in_batch_script() -> bool:
+    """A script that was submitted from within a step keeps that step's variables. SLURM's own process knows better."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error, KeyError, AttributeError):
+        return ".batch" in " ".join(psutil.Process(int(os.environ["SLURM_TASK_PID"])).parent().cmdline())
+    return False

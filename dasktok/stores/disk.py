@@ -5,6 +5,7 @@ import errno
 import glob
 import logging
 import os
+import secrets
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -160,8 +161,8 @@ class Disk(Store):
         self._delete(scratch)
         if self.begin_join(scratch, 2, scratch).streamed:
             log.warning(
-                "The output's file system takes no writes at an offset from several nodes, as with a mounted bucket, "
-                "so each file is joined by one worker. The bucket's own address (s3://, gs://) is faster."
+                "The output's file system may take no writes at an offset from several nodes, as with a mounted "
+                "bucket, so each file is joined by one worker. A bucket's own address (s3://, gs://) is faster."
             )
         self._delete(scratch)
 
@@ -188,20 +189,21 @@ class Disk(Store):
         return super().seal_join(join, receipts) if join.streamed else join
 
     def can_grow(self, scratch: str) -> bool:
-        """Whether a file can be written before its size is known, and then get a second name to be published by."""
-        first, second = f"{scratch}/0.join", f"{scratch}/1.join"
-        with self._explained("write", first):
-            try:
-                if self.begin_join(first, 2, first).streamed:
-                    return False
-                os.link(first, second)
-            except OSError as error:
-                if error.errno not in _NOT_OFFERED:
-                    raise
+        """Whether a file can be written before its size is known, and then get a second name to be published by.
+
+        As in a run, that name is made in another folder and then moved to a third. BeeGFS, for one, refuses this.
+        """
+        beside = (f"{os.path.dirname(scratch)}/{secrets.token_hex(6)}" for _ in range(2))
+        first, second, third = names = [f"{folder}/0.join" for folder in (scratch, *beside)]
+        try:
+            if self.begin_join(first, 2, first).streamed:
                 return False
-            finally:
-                self._delete(first)
-                self._delete(second)
+            self.commit_join(self.adopt_join(third, 2, second, first))
+        except StoreError:  # a fault of the disk itself will show again in the plain join
+            return False
+        finally:
+            for name in names:
+                self._delete(name)
         return True
 
     def open_growing(self, url: str) -> bool:

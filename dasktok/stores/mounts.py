@@ -12,8 +12,9 @@ log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 65.0  # NFS keeps sizes and "no such file" answers for up to 60 s
 _NETWORKED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs", "glusterfs", "afs", "fuse.")
-# These upload a file whole when it is closed, so of several nodes that write into one, only the last would count.
-_BUCKETS = ("gcsfuse", "s3fs", "rclone", "goofys", "geesefs", "blobfuse", "mountpoint-s3")
+# A mounted bucket uploads a file whole when it is closed, so of several nodes that write into one, only the last
+# would count. Its type may be no more than `fuse`, so every FUSE file system is taken for one, except these.
+_POSIX_FUSE = ("glusterfs", "ceph", "ceph-fuse", "juicefs", "daos", "fuse-overlayfs", "mergerfs", "gocryptfs")
 
 
 def await_size(path: str, size: int) -> None:
@@ -40,11 +41,12 @@ def _has_size(path: str, size: int) -> bool:
 
 
 def is_networked(path: str) -> bool:
-    return _kind(path).startswith(_NETWORKED)
+    return _kind(path).startswith(_NETWORKED) or is_bucket(path)
 
 
 def is_bucket(path: str) -> bool:
-    return _kind(path).removeprefix("fuse.").startswith(_BUCKETS)
+    family, _, name = _kind(path).partition(".")
+    return family == "fuse" and name not in _POSIX_FUSE
 
 
 def _kind(path: str) -> str:
@@ -54,7 +56,4 @@ def _kind(path: str) -> str:
 
 @functools.cache
 def _mounts() -> dict[str, str]:
-    return {
-        mount.mountpoint.rstrip("/") + "/": f"fuse.{mount.device}" if mount.fstype == "fuse" else mount.fstype
-        for mount in psutil.disk_partitions(all=True)
-    }
+    return {mount.mountpoint.rstrip("/") + "/": mount.fstype for mount in psutil.disk_partitions(all=True)}

@@ -1,5 +1,6 @@
 """S3 and its kin, through s3fs. A join is a multipart upload to the final name, with big parts copied on the server."""
 
+import base64
 import contextlib
 import json
 import logging
@@ -14,7 +15,7 @@ from dasktok.stores.access import Settings
 from dasktok.stores.base import Entry
 from dasktok.stores.bucket import MARK, Bucket, upload_seconds
 from dasktok.stores.failures import Denied, Missing, PastTheEnd, Unsupported, cut_short
-from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, cut_evenly, numbered
+from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, crc32, cut_evenly, numbered
 from dasktok.stores.retries import Transient, retrying
 from dasktok.stores.threads import in_parallel
 from dasktok.stores.urls import bucket_and_key
@@ -27,18 +28,20 @@ SMALLEST_EQUAL_PART = 8 << 20  # small, because only a part that lies within one
 MOST_PARTS = 10_000
 COPIED_PART = 512 << 20  # a piece of twice this is copied by several tasks
 DELETED_AT_ONCE = 1000
+EXPRESS_ENDINGS = ("--x-s3", "--xa-s3")  # of the names of directory buckets and their access points
 
 
 class S3(Bucket):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._options = s3_setup.options_of(settings)
+        self._takes_md5 = True  # older stores know no other checksum, and S3 Express refuses this one
 
     def _finds_account(self) -> bool:
         return s3_setup.finds_account(self._settings, self._options)
 
     def _connect(self, signed: bool) -> Any:
-        return s3_setup.connect(self._settings, self._options, signed)
+        return s3_setup.connect(self._settings, self._options, signed, lambda: self._takes_md5)
 
     def _failure(self, what: str, url: str, error: Exception) -> Exception | None:
         self._has_answered |= hasattr(error.__cause__, "response")
@@ -96,7 +99,18 @@ class S3(Bucket):
 
     def _store(self, url: str, data: bytes | bytearray, mark: str | None = None) -> None:
         condition = {"IfNoneMatch": "*", "Metadata": {MARK: mark}} if mark else {}
-        self._call("write", "put_object", url, **_upload(data), **condition)
+        self._upload("put_object", url, data, **condition)
+
+    def _upload(self, operation: str, url: str, data: bytes | bytearray, **arguments: Any) -> Any:
+        """Send bytes with an MD5, or with a CRC-32 to a store that refuses that."""
+        arguments |= {"Body": data, "timeout": upload_seconds(data)}
+        if self._takes_md5 and not bucket_and_key(url)[0].endswith(EXPRESS_ENDINGS):
+            with contextlib.suppress(Unsupported):
+                return self._call("write", operation, url, ContentMD5=s3_setup.md5(data), **arguments)
+        checksum = base64.b64encode(crc32(data).to_bytes(4, "big")).decode()
+        answer = self._call("write", operation, url, ChecksumCRC32=checksum, **arguments)
+        self._takes_md5 = False
+        return answer
 
     def delete(self, urls: Iterable[str]) -> None:
         by_bucket: dict[str, list[str]] = {}
@@ -159,7 +173,7 @@ class S3(Bucket):
         return answer["CopyPartResult"]["ETag"]
 
     def _upload_part(self, join: Join, number: int, data: bytes | bytearray) -> str:
-        return self._call("write", "upload_part", join.target, **_place(join, number), **_upload(data))["ETag"]
+        return self._upload("upload_part", join.target, data, **_place(join, number))["ETag"]
 
     def seal_join(self, join: Join, receipts: Sequence[Receipt]) -> Join:
         # An upload needs a part, even for an empty file.
@@ -206,10 +220,6 @@ class S3(Bucket):
                         self._abort(target, upload)
         except (Denied, Unsupported):
             log.warning("An empty upload of %s may be left open: this account cannot list uploads.", target)
-
-
-def _upload(data: bytes | bytearray) -> dict[str, Any]:
-    return {"Body": data, "ContentMD5": s3_setup.md5(data), "timeout": upload_seconds(data)}
 
 
 def _place(join: Join, number: int) -> dict[str, Any]:

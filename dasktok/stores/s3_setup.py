@@ -1,7 +1,9 @@
 """From a scheme's settings to s3fs's arguments, and from its errors to advice about those settings."""
 
 import base64
+import functools
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 from aiobotocore.session import AioSession
@@ -89,7 +91,7 @@ def finds_account(settings: Settings, options: Options) -> bool:
     return sync(get_loop(), session.get_credentials) is not None
 
 
-def connect(settings: Settings, options: Options, signed: bool) -> S3FileSystem:
+def connect(settings: Settings, options: Options, signed: bool, takes_md5: Callable[[], bool]) -> S3FileSystem:
     scheme, session = settings.scheme, options.get("session") or _session(settings, options)
     options, profile = {**options, "session": session, "skip_instance_cache": True}, session.get_scoped_config()
     advice = f"Set {variable(scheme, 'ENDPOINT_URL')} to the store's address, which begins with https://."
@@ -104,7 +106,7 @@ def connect(settings: Settings, options: Options, signed: bool) -> S3FileSystem:
     if fs.kwargs:
         raise StoreError(f"s3fs has no option {min(fs.kwargs)}. Correct storage_options or fsspec's configuration.")
     try:
-        fs.connect().meta.events.register("before-call.s3.DeleteObjects", _add_md5)
+        fs.connect().meta.events.register("before-call.s3.DeleteObjects", functools.partial(_add_md5, takes_md5))
     except ValueError:
         raise StoreError(f"The endpoint or region of {scheme}:// is malformed. {advice}") from None
     return fs
@@ -114,9 +116,10 @@ def md5(data: bytes | bytearray) -> str:
     return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
-def _add_md5(params: dict[str, Any], **_: Any) -> None:
+def _add_md5(takes_md5: Callable[[], bool], params: dict[str, Any], **_: Any) -> None:
     """Older stores refuse a bulk delete without one."""
-    params["headers"]["Content-MD5"] = md5(params["body"])
+    if takes_md5():
+        params["headers"]["Content-MD5"] = md5(params["body"])
 
 
 def failure(settings: Settings, what: str, url: str, error: Exception) -> Exception | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -22,19 +23,41 @@ def flags(tokenize, small_flags):
     return ["--input", SOURCE, "--output-prefix", "o ut/$data", "--interface", "lo", "--json", *small_flags]
 
 
-def srun(slurm, ranks, *flags):
+def srun(slurm, ranks, *flags, **inherited):
     command = ["srun", "-n", str(ranks), "-t", "3", sys.executable, "-m", "dasktok", *flags]
-    return subprocess.run(command, env=os.environ | slurm.env, capture_output=True, text=True, timeout=150)
+    return subprocess.run(command, env=os.environ | slurm.env | inherited, capture_output=True, text=True, timeout=150)
 
 
 def test_ranks_form_one_cluster_and_do_the_job_once(slurm, flags):
-    done = srun(slurm, 4, *flags, "--partition-size", "20kB", "--log-filter", "1,3")
+    done = srun(slurm, 4, *flags, "--partition-size", "20kB", "--log-filter", "1,3", SLURM_PTY_PORT="1")  # as in salloc
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert json.loads(done.stdout)["documents"] == 3000
     assert "tls://127.0.0.1" in done.stderr and " - distributed." not in done.stderr, done.stderr
     assert sorted(re.findall(r"\[rank (\d)\] Worker joined", done.stderr)) == ["1", "3"]
     assert digests("o ut/$data") == digests("right/data")
     assert not list(Path().glob(".dasktok-*"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("{asking}", ["alone"]),
+        ("srun --overlap -n 2 {asking}", ["rank 0", "rank 1"]),
+        ("sbatch --wait --quiet -n 1 -o /dev/null --wrap {quoted}", ["alone"]),
+    ],
+)
+def test_only_a_step_of_its_own_makes_ranks_in_an_interactive_shell(slurm, typed, expected):
+    Path("asking.py").write_text(
+        "from dasktok.step import Step\n"
+        "print(f'rank {step.rank}' if (step := Step.here()) else 'alone', file=open('answers', 'a'), flush=True)"
+    )
+    asking = shlex.join([sys.executable, "asking.py"])
+    shell = f'test "$SLURM_PROCID" != 0 || {typed.format(asking=asking, quoted=shlex.quote(asking))}; true'
+    ours, theirs = os.openpty()
+    with open(ours), open(theirs) as terminal:
+        command, streams = ["srun", "--pty", "-n", "2", "-t", "3", "sh", "-c", shell], ("stdin", "stdout", "stderr")
+        subprocess.run(command, env=os.environ | slurm.env, timeout=90, check=True, **dict.fromkeys(streams, terminal))
+    assert sorted(Path("answers").read_text().splitlines()) == expected
 
 
 def test_when_rank_0_fails_every_rank_ends_and_it_is_said_once(slurm, flags):

@@ -1,13 +1,15 @@
 """Outputs that lack something: a run falls back, or is refused before any work."""
 
+import base64
 import errno
 import os
+import zlib
 
 import pytest
 
 import dasktok
 from dasktok.errors import StoreError, UsageError
-from dasktok.stores import intact, store_for
+from dasktok.stores import Access, intact, store_for
 from tests.support.jobs import digests, make_texts, write_jsonl
 
 
@@ -51,14 +53,14 @@ def test_an_output_that_cannot_rename_is_refused_before_any_work(tokenize, monke
 
 
 @pytest.mark.parametrize("manner", ["honours", "ignores", "refuses"])
-def test_a_store_with_no_conditional_put_is_found_out(s3, manner, caplog):
+def test_a_store_with_no_conditional_put_is_found_out(s3, manner):
     def answer(request):
         if manner != "honours" and request.headers.pop("if-none-match", None) and manner == "refuses":
             return s3.proxy.rules.error(501, "NotImplemented")
 
     s3.proxy.intercept, store = answer, store_for(s3.root)
     store.probe(s3.url("probe"))
-    assert ("no conditional put" in caplog.text, s3.keys()) == (manner != "honours", [])
+    assert s3.keys() == []
     assert [store.create(s3.url("file"), data) for data in (b"1", b"2")] == [True, False]
     assert s3.get("file") == b"1"
 
@@ -74,6 +76,34 @@ def test_a_store_that_lists_whole_folders_only_is_globbed_and_cleaned(s3):
     store.begin_join(s3.url("in/out"), 1, s3.url("dead.join"))
     store.abandon_join(s3.put("dead.join", b'{"target": "%s"}' % s3.url("in/out").encode()))
     assert s3.open_uploads() == []
+
+
+def test_a_store_that_refuses_md5_gets_a_crc(s3):
+    def as_s3_express(request):
+        if "content-md5" in request.headers:
+            return s3.proxy.rules.error(501, "NotImplemented")
+
+    # An account of its own gives a store of its own, so no other test meets what this one learns.
+    with Access({"s3": {"key": "express", "secret": "express"}}).applied():
+        s3.proxy.intercept, store = as_s3_express, store_for(s3.root)
+        assert joined(store, s3.url("in")) == (1, b"alphab[e]gamma")
+        store.delete(entry.url for entry in store.list(s3.url("in")))
+    puts = [each for each in s3.proxy.requests if each.method == "PUT"]
+    assert s3.keys() == [] and ["content-md5" in each.headers for each in puts] == [True] + [False] * (len(puts) - 1)
+    assert base64.b64decode(puts[1].headers["x-amz-checksum-crc32"]) == zlib.crc32(b"alpha").to_bytes(4, "big")
+
+
+@pytest.mark.parametrize("number", [errno.EPERM, errno.EXDEV])
+def test_a_run_needs_no_hard_link_across_folders(tokenize, monkeypatch, number):
+    source, link = write_jsonl("in.jsonl", make_texts(300)), os.link
+    tokenize(source, output_prefix="right/data")
+
+    def as_beegfs(old, new):
+        return (link if os.path.dirname(old) == os.path.dirname(new) else refusing(number))(old, new)
+
+    monkeypatch.setattr("os.link", as_beegfs)
+    tokenize(source, partition_size="4kB")
+    assert digests("out/data") == digests("right/data") and not os.path.exists("out/data.shards")
 
 
 def test_any_file_system_joins_and_lists_under_the_names_that_it_was_given(tmp_path):

@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from dasktok.stores import Missing, Piece, crc32, store_for
+from dasktok.stores import Missing, Piece, crc32, mounts, store_for
 
 
 @pytest.mark.parametrize("kind", ["nfs4", "ext4"])
@@ -16,3 +18,22 @@ def test_the_wait_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr("dasktok.stores.mounts.SETTLE_SECONDS", 0.01)
     with pytest.raises(Missing):
         store_for("/").read_exactly(f"{tmp_path}/never", 0, 4)
+
+
+@pytest.mark.parametrize(
+    ("device", "kind", "expected"),
+    [
+        ("my-corpus", "fuse", True),
+        ("ceph", "fuse", True),
+        ("my-corpus", "fuse.gcsfuse", True),
+        ("remote:", "fuse.never-heard-of", True),
+        ("host:/volume", "fuse.glusterfs", False),
+        ("/dev/sdb1", "fuseblk", False),
+        ("host:/home", "nfs4", False),
+    ],
+)
+def test_a_fuse_mount_is_taken_for_a_bucket_unless_it_is_known_to_be_none(monkeypatch, device, kind, expected):
+    mount = SimpleNamespace(device=device, mountpoint="/data", fstype=kind)
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [mount])
+    monkeypatch.setattr(mounts, "_mounts", mounts._mounts.__wrapped__)
+    assert mounts.is_bucket("/data/out") == expected and not mounts.is_bucket("/database")
