@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import signal
 import tempfile
@@ -84,3 +85,9 @@ def pytest_collection_finish():
 def in_own_folder(tmp_path, monkeypatch):
     """So that no test meets the checkout's jobqueue.yaml, or a developer's dasktok.yaml."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_a_listening_caplog(caplog):
+    """pytest shares this handler with Dask's logger, where a test's own LocalCluster may have left its level raised."""
+    caplog.handler.setLevel(logging.NOTSET)

@@ -28,6 +28,7 @@ INTERNALS = {
         "distributed:SpecCluster._new_worker_name(worker_number)",
         "distributed:SpecCluster._start",
         "distributed:SpecCluster._close",
+        "distributed:Nanny.__init__ sets silence_logs",
         "distributed:Scheduler.start_http_server sets http_server",
         "distributed:SpecCluster.__init__ sets _created _i",
         "distributed:SpecCluster._start sets _lock",

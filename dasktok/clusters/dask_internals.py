@@ -1,12 +1,14 @@
 """What starting and keeping workers needs of Dask and dask-jobqueue beyond their public APIs."""
 
 import contextlib
+import logging
 import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import distributed.utils
-from distributed import Scheduler, SpecCluster, Status
+from distributed import Nanny, Scheduler, SpecCluster, Status
 
 from dasktok.clusters.login import require_token
 
@@ -20,12 +22,51 @@ class _Scheduler(Scheduler):
         self.dashboard_token = require_token(self.http_server)
 
 
+@contextlib.contextmanager
+def quiet_dask() -> Iterator[None]:
+    """Keep Dask's own messages off the console, as dasktok says what went wrong in its own words.
+
+    Dask's `silence_logs` sets the levels of handlers that may serve other loggers too, and puts back what it found.
+    Where two clusters overlap, that leaves a handler silent for good. Filters can be removed in any order.
+    """
+    loggers = ("distributed", "bokeh")
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.CRITICAL or not record.name.startswith(loggers)
+
+    with contextlib.ExitStack() as stack:
+        for handler in {handler for name in loggers for handler in logging.getLogger(name).handlers}:
+            if isinstance(handler, logging.StreamHandler):
+                handler.addFilter(is_wanted)
+                stack.callback(handler.removeFilter, is_wanted)
+        yield
+
+
+class QuietNanny(Nanny):
+    """Silences its worker's process, and leaves the logging of its own process alone."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.silence_logs = logging.CRITICAL
+
+
 class OwnCluster(SpecCluster):
     """The base of every cluster that dasktok starts. Its scheduler's HTTP server needs a token."""
+
+    def __init__(self, **options: Any) -> None:
+        self._quiet = contextlib.ExitStack()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(quiet_dask())
+            super().__init__(**options, silence_logs=False)
+            self._quiet = stack.pop_all()
 
     async def _start(self) -> None:
         self.scheduler_spec["cls"] = _Scheduler
         await super()._start()
+
+    async def _close(self) -> None:
+        with self._quiet:
+            await super()._close()
 
     @property
     def dashboard_link(self) -> str:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Worker
 
 from dasktok.clusters.local import local_cluster
 from dasktok.errors import UsageError
@@ -14,7 +14,8 @@ from dasktok.errors import UsageError
 def in_process(kind: str, client: Any) -> Iterator[Any]:
     """The user's client if its workers are threads of this process, or else one such worker."""
     if client is None and kind == "local":
-        with local_cluster(processes=False, memory_limit=0) as cluster, Client(cluster, set_as_default=False) as own:
+        options = {"processes": False, "worker_class": Worker, "memory_limit": 0}
+        with local_cluster(**options) as cluster, Client(cluster, set_as_default=False) as own:
             cluster.scale(1)
             own.wait_for_workers(1)
             yield own

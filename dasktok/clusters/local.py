@@ -1,7 +1,6 @@
 """Worker processes on this machine."""
 
 import contextlib
-import logging
 import os
 import signal
 import sys
@@ -13,7 +12,7 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from dasktok.clusters.base import SCHEDULER_OPTIONS, WORKER_SETUP, Cluster, allow_open_files
-from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster
+from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, QuietNanny
 from dasktok.errors import ClusterError
 from dasktok.progress.dashboard_internals import defer_dashboard
 from dasktok.units import counted
@@ -26,9 +25,9 @@ class _LocalCluster(OwnCluster, LocalCluster): ...
 
 def local_cluster(**options: Any) -> LocalCluster:
     """A LocalCluster of one-thread workers, none of them started yet, with its dashboard on loopback."""
-    options.setdefault("preload", [WORKER_SETUP])
+    options = {"preload": [WORKER_SETUP], "worker_class": QuietNanny, **options}
     ports = {"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"}
-    cluster = _LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=logging.CRITICAL, **ports, **options)
+    cluster = _LocalCluster(n_workers=0, threads_per_worker=1, **ports, **options)
     # Naming an address for a worker's HTTP port makes Dask import bokeh there, which doubles its start-up.
     cluster.new_spec["options"]["dashboard"] = False
     return cluster

@@ -15,11 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Nanny, Security
-from distributed.utils import silence_logging_cmgr
+from distributed import Client, Security
 
 from dasktok.clusters.base import DEATH_TIMEOUT, WORKER_SETUP, allow_open_files
-from dasktok.clusters.dask_internals import LOOPBACK
+from dasktok.clusters.dask_internals import LOOPBACK, QuietNanny, quiet_dask
 from dasktok.clusters.keys import keys_in, throwaway_keys
 from dasktok.clusters.local import local_cluster
 from dasktok.errors import ClusterError
@@ -79,14 +78,14 @@ def serve(step: Step, interface: str | None) -> None:
     except OSError:
         return  # rank 0 failed, and has said why
 
-    with silence_logging_cmgr(logging.CRITICAL):
+    with quiet_dask():
         asyncio.run(_run_nannies(step, meeting["address"], keys_in(Path(meeting["keys"])), interface))
 
 
 async def _run_nannies(step: Step, address: str, security: Security, interface: str | None) -> None:
     options = {**WORKER_OPTIONS, "security": security, "interface": interface, "death_timeout": DEATH_TIMEOUT}
-    options |= {"nthreads": 1, "dashboard_address": f"{LOOPBACK}:0", "silence_logs": logging.CRITICAL}
-    nannies = [Nanny(address, name=f"srun-{step.rank}-{n}", **options) for n in range(step.cores)]
+    options |= {"nthreads": 1, "dashboard_address": f"{LOOPBACK}:0"}
+    nannies = [QuietNanny(address, name=f"srun-{step.rank}-{n}", **options) for n in range(step.cores)]
     try:
         await asyncio.gather(*nannies)
         await asyncio.gather(*(nanny.finished() for nanny in nannies))

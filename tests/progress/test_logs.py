@@ -1,3 +1,4 @@
+import io
 import logging
 import re
 import socket
@@ -8,7 +9,7 @@ import pytest
 
 import dasktok
 from dasktok.progress.ranks import Ranks, is_shown
-from tests.support.jobs import cli, write_jsonl
+from tests.support.jobs import cli, loopback_cluster, write_jsonl
 
 FIVE_WORKERS = [("a", "node1"), ("b", "node2"), ("c", "node1"), ("d", "node2"), ("e", "node1")]
 
@@ -86,3 +87,17 @@ def test_importing_changes_no_logging():
     check = "import logging, dasktok; dasktok.open\n"
     check += "print(logging.root.handlers, logging.root.level, dasktok.log.hasHandlers())"
     assert cli(program=["-c", check]).stdout == "[] 30 False\n"
+
+
+def test_clusters_that_overlap_leave_a_handler_that_dask_shares_as_it_was(monkeypatch):
+    handler = logging.StreamHandler(stream := io.StringIO())
+    for name in ("distributed", "dasktok"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
+    with dasktok.cluster("local", workers=1):
+        users = loopback_cluster(n_workers=0)  # Dask changes the handler's level, and later restores what it found
+        dasktok.log.warning("heard meanwhile")
+        logging.getLogger("distributed.scheduler").error("hushed")
+    users.close()
+    logging.getLogger("distributed.scheduler").error("heard after")
+    assert re.findall("heard .*|hushed", stream.getvalue()) == ["heard meanwhile", "heard after"]
+    assert (handler.level, handler.filters) == (logging.NOTSET, [])

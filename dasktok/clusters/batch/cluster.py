@@ -1,6 +1,5 @@
 """Workers in batch jobs: a SLURMCluster, or its kin, that is scaled to the work at hand."""
 
-import logging
 import secrets
 from typing import Any
 
@@ -87,7 +86,7 @@ class Batch(Cluster):
         options |= {"job_cls": job_class(self._kind), "batch_system": self.batch_system}
         cluster_class = type(base.__name__, (WatchedCluster, base), {})
         try:
-            cluster = cluster_class(self._jobs, lambda: self._unfit, silence_logs=logging.CRITICAL, **options)
+            cluster = cluster_class(self._jobs, lambda: self._unfit, **options)
         except (RuntimeError, OSError, TypeError, ValueError) as error:
             raise UsageError(
                 f"The scheduler cannot start: {error.__cause__ or error}. "
