@@ -150,6 +150,9 @@ def _samples(query: Query, checkpoints: list[_Checkpoint], step: int) -> Iterato
             f"{earlier.step if earlier else 0} and {later.step}, and no file says when."
         )
     if not (earlier or later):
+        # With no trainer state, only the configs can show that a restart changed the order.
+        if len({(each.batch, each.chunks.count, each.loader["seed"]) for each in checkpoints}) > 1:
+            raise DatasetError("A restart changed the run's batch, data or seed, and no trainer state says when.")
         log.warning("No checkpoint has a trainer state, so this assumes one unbroken run from step 1.")
     position = checkpoint.before(step, earlier)
     if not later:
