@@ -8,7 +8,7 @@ from typing import Any
 
 from dasktok.errors import Cancelled, UsageError
 from dasktok.job import Job, as_flag
-from dasktok.markup import printable
+from dasktok.markup import one_line
 from dasktok.progress.console import console_logging
 from dasktok.progress.notebook import LiveView, notebook_shell
 from dasktok.progress.scope import Scope, start_thread, within
@@ -82,7 +82,7 @@ class Run:
 
     def __repr__(self) -> str:
         state = " ".join(line(self._tracker.snapshot()).split()) if self.status == "running" else self.status
-        return printable(f"<dasktok.Run {self._tracker.title}: {state}>")
+        return one_line(f"<dasktok.Run {self._tracker.title}: {state}>")
 
     def _ipython_display_(self) -> None:
         if self._view:

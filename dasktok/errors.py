@@ -1,6 +1,6 @@
 """Failures that a user can act on. Each message says what is wrong, where, and what to do next."""
 
-from dasktok.markup import printable
+from dasktok.markup import continued
 
 
 class DasktokError(Exception):
@@ -8,7 +8,7 @@ class DasktokError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """What IPython and Jupyter show in place of the traceback, which `%debug` still has."""
-        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {printable(str(self))}"]
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {continued(str(self))}"]
 
 
 class UsageError(DasktokError, ValueError):

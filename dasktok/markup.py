@@ -13,7 +13,7 @@ from dasktok.units import counted, readable_size, readable_time
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _PLAIN = string.ascii_letters + string.digits + "/._-"
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -21,9 +21,19 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: object) -> str:
+    """As `printable`, with line breaks escaped too: for a name, an id or a message, which must not forge a line."""
+    return printable(str(text)).replace("\n", "\\n")
+
+
+def continued(text: str) -> str:
+    """As `printable`, for a text that keeps its lines. Each after the first is marked, so none passes for a new one."""
+    return printable(text).replace("\n", "\n  | ")
+
+
 def shell_quoted(text: str) -> str:
     """One word of a shell command that can be printed: it has no control character for `printable` to change."""
-    if printable(text) == text and "\n" not in text:
+    if one_line(text) == text:
         return shlex.quote(text)
     return "$'" + "".join(chr(byte) if chr(byte) in _PLAIN else f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from dasktok.markup import printable
+from dasktok.markup import continued
 from dasktok.progress.scope import LOGGER, attached, current_run, spelt
 
 _LABEL = re.compile(r"[A-Z][a-z]+  +")
@@ -73,7 +73,7 @@ class ConsoleHandler(logging.Handler):
         return bool(super().filter(record))
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = printable(spelt(self.format(record)) if record.levelno >= logging.WARNING else self.format(record))
+        message = continued(spelt(self.format(record)) if record.levelno >= logging.WARNING else self.format(record))
         level = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         if receivers := _receivers():
             for receive in receivers:

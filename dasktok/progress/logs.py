@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dasktok.errors import StoreError
-from dasktok.markup import printable
+from dasktok.markup import continued
 from dasktok.progress.events import announce, subscribed
 from dasktok.progress.ranks import Rank, Ranks, is_shown
 from dasktok.progress.scope import LOGGER, attached, current_run, spelt, start_thread
@@ -68,7 +68,7 @@ class LogFiles(logging.Handler):
 
     def write(self, rank: Rank, level: int, text: str) -> None:
         name = "driver.log" if rank.global_rank is None else f"rank-{rank.global_rank}.log"
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {logging.getLevelName(level)} [{rank}] {printable(text)}\n"
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {logging.getLevelName(level)} [{rank}] {continued(text)}\n"
         with contextlib.suppress(OSError), (self._folder / name).open("a", encoding="utf-8") as file:
             file.write(line)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.errors import UsageError
-from dasktok.markup import Shown
+from dasktok.markup import Shown, one_line
 from dasktok.reading.dataset import Dataset
 from dasktok.units import counted
 
@@ -46,11 +46,10 @@ class Found(Shown):
             )
             lines += (f"  {self._marked(hit)}" for hit in (first, *others))
         more = [f"... {self.count - len(self.hits):,} more"] if self.count > len(self.hits) else []
-        return "\n".join([*lines, *more])
+        return "\n".join(map(one_line, [*lines, *more]))
 
     def _marked(self, hit: Hit) -> str:
-        marked = f"{hit.context[: hit.start]}▶{self.phrase}◀{hit.context[hit.start + len(self.phrase) :]}"
-        return marked.replace("\n", "\\n")
+        return f"{hit.context[: hit.start]}▶{self.phrase}◀{hit.context[hit.start + len(self.phrase) :]}"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasktok.errors import UsageError
-from dasktok.markup import render
+from dasktok.markup import one_line, render
 from dasktok.reading.dataset import Dataset
 from dasktok.tokenizers.targets import CLOSE, OPEN, runs, shared_length, with_marks
 from dasktok.units import counted
@@ -42,7 +42,7 @@ class Document:
         if self.position is not None:
             offset, token = self.first_token + self.position, self.ids[self.position]
             lines.append(f"token {offset:,} is its token {self.position:,}, id {token}")
-        return lines
+        return list(map(one_line, lines))
 
     def __str__(self) -> str:
         if self.pieces is None:

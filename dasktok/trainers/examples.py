@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from dasktok.markup import render
+from dasktok.markup import continued, one_line, render
 from dasktok.trainers.repeats import NGRAM
 from dasktok.units import counted
 
@@ -33,7 +33,7 @@ class Passage:
 
     def __str__(self) -> str:
         origin = f", from {self.source}, row {self.row}" if self.source else ""
-        return f"{self.place}{origin}{f', id {self.row_id}' if self.row_id else ''}"
+        return one_line(f"{self.place}{origin}{f', id {self.row_id}' if self.row_id else ''}")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Example:
     def __str__(self) -> str:
         masked = "" if self.masked is None else f", masked={self.masked}"
         head = f'[step={self.step}, rank={self.rank}, example={self.example}{masked}] "{self.text}"'
-        return "\n".join([head, *(f"  {passage}" for passage in self.documents or ())])
+        return "\n".join([continued(head), *(f"  {passage}" for passage in self.documents or ())])
 
     def _repr_html_(self) -> str:
         return render("examples.html", title=counted(len(self.ids), "token"), examples=[self], opened=self)
