@@ -17,6 +17,7 @@ from dasktok.engines.words.compiled import compiled
 from dasktok.tokens import running_total
 
 Hashes = NDArray[np.uint64]
+Word = tuple[np.uint64, np.uint64, bool]  # as read so far: its hash, whether it has a letter, and whether it has begun
 
 SHORTEST = 8  # words in a pattern
 BASE = np.uint64(0x9E3779B97F4A7C15)  # a run's hash is a polynomial in this, of its words' hashes
@@ -29,6 +30,7 @@ _SOUNDS = ((0x0E00, 0x10A0), (0x1780, 0x1800), (0x1950, 0x19E0), (0x1A20, 0x1AB0
 _PLANES = (range(0x40000), range(0xE0000, 0xE1000))  # the rest of Unicode is unassigned, or for private use
 _SEED, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0xBF58476D1CE4E5B9)
 _LEAVING = np.uint64(pow(int(BASE), SHORTEST, 2**64))
+_KEPT = np.uint64(LETTER | LIGHT)
 _u = np.uint64
 
 
@@ -113,39 +115,43 @@ def _hash_words(
     data: NDArray, sizes: NDArray, entries: NDArray, unstable: NDArray, hashes: Hashes, bounds: NDArray, found: NDArray
 ) -> None:
     """Also sets `found` for each text that has an unstable character."""
-    count, kept = 0, _u(LETTER | LIGHT)
+    count = 0
     for text in range(len(sizes) - 1):
-        at, value, letter, in_word, alone_until = sizes[text], _SEED, _u(0), False, -1
-        while at < sizes[text + 1]:
-            code = np.int64(data[_u(at)])
-            at += 1
-            hashes[_u(count)] = value & ~kept | letter
-            if code >= 0x80:
-                follows_alone, more = at - 1 == alone_until, 1 if code < 0xE0 else 2 if code < 0xF0 else 3
-                code &= 0x3F >> more
-                for _ in range(more):
-                    code, at = code << 6 | (data[_u(at)] & 0x3F), at + 1
-                found[text] |= unstable[_u(code)]
-                entry = _u(entries[_u(code)])
-                if entry & _u(_ALONE):
-                    count += in_word
-                    hashes[_u(count)] = (_SEED ^ entry) * _PRIME & ~kept | entry & kept
-                    count, value, letter, in_word, alone_until = count + 1, _SEED, _u(0), False, at
-                    continue
-                if follows_alone and entry & _u(_MARK):
-                    last, alone_until = hashes[_u(count - 1)], at
-                    hashes[_u(count - 1)] = ((last >> _u(32) | last << _u(32)) ^ entry) * _PRIME & ~kept | last & kept
-                    continue
-            # No branch depends on where a word ends, as the processor could not foresee it.
+        at, stop, word, alone_until = sizes[text], sizes[text + 1], (_SEED, _u(0), False), -1
+        while True:
+            while at < stop and data[_u(at)] < 0x80:  # a loop of its own, which is small enough for the registers
+                count, word = _take(_u(entries[data[_u(at)]]), word, hashes, count)
+                at += 1
+            if at >= stop:
+                break
+            code, follows_alone = np.int64(data[_u(at)]), at == alone_until
+            more = 1 if code < 0xE0 else 2 if code < 0xF0 else 3
+            code, at = code & 0x3F >> more, at + 1
+            for _ in range(more):
+                code, at = code << 6 | (data[_u(at)] & 0x3F), at + 1
+            found[text] |= unstable[_u(code)]
             entry = _u(entries[_u(code)])
-            goes_on = _u(0) - _u(entry != 0)
-            count += in_word & (entry == 0)
-            value = (value >> _u(32) | value << _u(32)) ^ entry
-            value = value * _PRIME & goes_on | _SEED & ~goes_on
-            letter, in_word = (letter | entry) & _u(LETTER) & goes_on, entry != 0
-        hashes[_u(count)] = value & ~kept | letter
-        count += in_word
+            if entry & _u(_ALONE):
+                count, word = _take(_u(0), word, hashes, count)
+                hashes[_u(count)] = (_SEED ^ entry) * _PRIME & ~_KEPT | entry & _KEPT
+                count, alone_until = count + 1, at
+            elif follows_alone and entry & _u(_MARK):
+                last, alone_until = hashes[_u(count - 1)], at
+                hashes[_u(count - 1)] = ((last >> _u(32) | last << _u(32)) ^ entry) * _PRIME & ~_KEPT | last & _KEPT
+            else:
+                count, word = _take(entry, word, hashes, count)
+        count, word = _take(_u(0), word, hashes, count)
         bounds[text + 1] = count
+
+
+@compiled
+def _take(entry: np.uint64, word: Word, hashes: Hashes, count: int) -> tuple[int, Word]:
+    """Add a character to the word, or end the word. No branch decides which, as the processor could not foresee it."""
+    value, letter, in_word = word
+    hashes[_u(count)] = value & ~_KEPT | letter
+    goes_on = _u(0) - _u(entry != 0)
+    value = ((value >> _u(32) | value << _u(32)) ^ entry) * _PRIME & goes_on | _SEED & ~goes_on
+    return count + (in_word & (entry == 0)), (value, (letter | entry) & _u(LETTER) & goes_on, entry != 0)
 
 
 class RunFilter:
