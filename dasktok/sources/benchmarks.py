@@ -80,7 +80,9 @@ def resolve_benchmark(
     name: str, stage_dir: str | None, resolver: Callable[[InputOptions], Source]
 ) -> tuple[InputOptions, Source]:
     """Of a Hugging Face dataset, the split is `test`, unless the name is NAME:SPLIT or NAME:CONFIG:SPLIT."""
-    path, *chosen = [name] if "://" in name or os.path.lexists(name) else name.rsplit(":", 2)
+    path, *chosen = name.rsplit(":", 2)
+    if "://" in name or os.path.lexists(absolute(name)) or not all(re.fullmatch(r"[\w.-]+", each) for each in chosen):
+        path, chosen = name, []
     options = InputOptions(paths=(path,), stage_dir=stage_dir, transform=str)
     tests = replace(options, split=chosen[-1] if chosen else "test", dataset_config=chosen[0] if chosen[1:] else None)
     try:

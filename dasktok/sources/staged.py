@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote
 
 from dasktok.errors import InputError, StoreError
 from dasktok.job import InputOptions
@@ -73,16 +74,11 @@ def staged_input(options: InputOptions, given: str, original: Callable[[], Sourc
     """The copy of an input, unless there is none or the original is found to have changed."""
 
     def has_changed(record: StageRecord) -> bool:
-        try:
-            with optional():
+        # A store that cannot be reached from here, or not with this account, tells nothing.
+        with contextlib.suppress(StoreError), optional():
+            if record.source and _may_have_moved_on(record.source, given, options.revision):
                 return _contents(original()) != _contents(record.source)
-        except StoreError:  # it cannot be reached from here, or not with this account
-            return False
-        except InputError:
-            # The hub gives one answer for a dataset that is gone and for one that is private.
-            if "://" not in given or given.startswith("hf://"):
-                return False
-            raise
+        return False
 
     found = _usable(options.stage_dir, input_record(options, given), redacted(given), has_changed)
     if not found or not found[0].source:
@@ -95,9 +91,18 @@ def staged_input(options: InputOptions, given: str, original: Callable[[], Sourc
     return dataclasses.replace(source, files=tuple(files))
 
 
-def _contents(source: Source | None) -> list[InputFile]:
+def _may_have_moved_on(source: Source, given: str, revision: str | None) -> bool:
+    """On the hub, the commit tells cheaply. The hub gives one answer for a dataset that is gone and a private one."""
+    if source.dataset and source.dataset.commit:
+        url = f"hf://datasets/{given}@{quote(revision or 'main', safe='')}"
+        now = store_for(url).pinned(url) if "/" in given else url  # the hub no longer takes a name with no owner
+        return now != url and source.dataset.commit not in now
+    return not given.startswith("hf://") or store_for(given).pinned(given) != given
+
+
+def _contents(source: Source) -> list[InputFile]:
     """The files, in a form that a new signature, or a commit that leaves them alone, does not change."""
-    return [dataclasses.replace(file, url=unpinned(file.name)) for file in (source.files if source else ())]
+    return [dataclasses.replace(file, url=unpinned(file.name)) for file in source.files]
 
 
 def tokenizer_place(name: str, commit: str) -> str:

@@ -8,6 +8,7 @@ from dasktok.stores.urls import redacted
 
 # By name, as each file system brings its own HTTP library.
 _NO_CONNECTION = {"ClientConnectorError", "ConnectionTimeoutError", "EndpointConnectionError", "ConnectTimeoutError"}
+_NO_CONNECTION |= {"ConnectError", "ConnectTimeout"}
 _BROKEN = {"ConnectionError", "TimeoutError", "TransportError", "ClientConnectionError", "ClientPayloadError"}
 _BROKEN |= {"HTTPClientError", "IncompleteRead", "IncompleteReadError", "ResponseParserError", "ChecksumError"}
 
