@@ -75,7 +75,9 @@ def test_the_view_moves_survives_a_second_run_of_its_cell_and_says_when_it_is_ol
     run_cell(submitting, 2)
     run_cell(waiting, "*")
     expect(bar).to_have_attribute("aria-valuenow", re.compile(r"^[23]\d\."))
-    expect(submitting.get_by_role("link", name="Open the dashboard")).to_have_attribute("href", re.compile("/dasktok$"))
+    expect(submitting.get_by_role("link", name="Open the dashboard")).to_have_attribute(
+        "href", re.compile(r"/dasktok\?token=")
+    )
     expect(age).to_be_hidden()
     Path("400").touch()
     expect(waiting.locator(".jp-OutputArea")).to_have_text("2 calls, 1 run")
