@@ -36,7 +36,7 @@ keywords: .venv/installed
 bench: .venv/installed .venv-oracles/makers/installed .venv-oracles/loaders/installed
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
-oracles: .venv-oracles/installed $(foreach name,makers megatron loaders,.venv-oracles/$(name)/installed)
+oracles: .venv-oracles/installed $(foreach name,makers megatron loaders trainers,.venv-oracles/$(name)/installed)
 
 servers: .venv-servers/bin/minio
 
@@ -73,6 +73,12 @@ servers: .venv-servers/bin/minio
 	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python --no-deps --target $(@D) \
 		trl==1.20.0 accelerate psutil litdata==0.2.78 lightning-utilities tifffile pillow \
 		mosaicml-streaming==0.13.0 brotli python-snappy cramjam zstd catalogue
+	touch $@
+
+# Whole trainers, of which the tests import only the modules that read data.
+.venv-oracles/trainers/installed: | .venv-oracles/bin/uv
+	.venv-oracles/bin/uv pip install --quiet --python .venv-oracles/bin/python --python-version 3.12 --no-deps \
+		--target $(@D) megatron-bridge==0.8.0 litgpt==0.5.13
 	touch $@
 
 # The newest Megatron needs Python 3.12. No wheel of it has the old tokenizers, but Megatron Bridge's does.

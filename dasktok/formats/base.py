@@ -3,6 +3,7 @@
 import abc
 import glob
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from dasktok.stores import Piece
 
 # A file as the things that it is made of, in order: bytes at hand, and ranges already in the store.
 Content = Sequence[bytes | Piece]
+_ADDRESS = re.compile(r"(?<![\w.:/-])/[\w.%/*?\[\]-]+")  # an absolute path or a pattern that needs no quoting
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +122,8 @@ class Format(abc.ABC):
 
     # Its trainer.
     blends = False  # whether it takes several datasets
-    mixes_from_head = False  # whether it takes a share of a dataset from the start of each file
+    names_tokenizer = False  # whether its lines name a tokenizer for `transformers` to load
+    validation_lines = "(?!)"  # a regular expression for the parts of its lines that name the held-out files
     states_width = False  # whether it learns the width from each file, and so can mix them
 
     @abc.abstractmethod
@@ -133,6 +136,10 @@ class Format(abc.ABC):
     def stem(self, base: str, split: str | None, number: int) -> str | None:
         """A token file's name without its ending, if the trainer has a scheme of its own."""
         return None
+
+    def side_start(self, base: str, split: str | None) -> str:
+        """Otherwise, what the names of one side's files begin with."""
+        return f"{base}_{split}_" if split else f"{base}_"
 
     def header(self, extent: Extent, dtype: np.dtype) -> bytes:
         """What stands before the ids."""
@@ -153,8 +160,16 @@ class Format(abc.ABC):
         return {}
 
     def cautions(self, extent: Extent) -> Sequence[str]:
-        """What the trainer will not cope with in a file of this size."""
+        """What the trainer will not cope with in a file of this size. A run refuses to write such a file."""
         return ()
+
+    def obstacle(self, given: Handover) -> str | None:
+        """Why no lines can give these datasets to the trainer as they are, and what to do about it."""
+        if given.portions[1:] and not self.blends:
+            return "This format's trainers read one dataset. Join these with `dasktok merge`, which takes --weights."
+        if given.portions[0].split == "valid":
+            return "This is the held-out side. The lines for the whole dataset name both sides."
+        return None
 
     @abc.abstractmethod
     def trainer_lines(self, given: Handover) -> dict[str, str]:
@@ -163,6 +178,12 @@ class Format(abc.ABC):
     def trainer_config(self, given: Handover) -> str:
         """Of the main trainer's lines, at least those that name the files."""
         return next(iter(self.trainer_lines(given).values()))
+
+    def addresses_in(self, lines: str) -> tuple[list[str], list[str]]:
+        """The files, stems, folders and patterns that a trainer's lines train on, and those that they validate on."""
+        validation = re.compile(self.validation_lines, re.DOTALL)
+        held_out = " ".join(found[0] for found in validation.finditer(lines))
+        return _ADDRESS.findall(validation.sub(" ", lines)), _ADDRESS.findall(held_out)
 
     @abc.abstractmethod
     def open_index(self, stem: str, vocabulary: Vocabulary | None = None) -> Index: ...
@@ -179,6 +200,7 @@ def side_folder(base: str, split: str | None) -> str:
     return base + {None: "", "train": "/train", "valid": "/val"}[split]
 
 
-def file_pattern(stem: str, ending: str) -> str:
-    """A glob for a numbered token file and those that go with it."""
-    return glob.escape(stem.rstrip("0123456789")) + "*" + ending
+def file_pattern(stems: Sequence[str], ending: str) -> str:
+    """A glob for one side's numbered token files. It has no `*`, which would also match another dataset's."""
+    start = stems[0].rstrip("0123456789") if stems[1:] else stems[0]
+    return glob.escape(start) + "[0-9]" * (len(stems[0]) - len(start)) + ending

@@ -5,6 +5,7 @@
 .ds.metadata  three lines: `tokenizer|bytes of an id`, the number of tokens, and that number with a metric prefix
 """
 
+import glob
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,11 @@ import humanize
 import numpy as np
 
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Content, Entries, Extent, Format, Vocabulary
+from dasktok.formats.base import Content, Entries, Extent, Format, Vocabulary, side_folder
 from dasktok.formats.data import existing
 from dasktok.formats.ends import EndsIndex, packed_ends, unsigned_type
 from dasktok.formats.handover import Handover, folder_of
-from dasktok.markup import yaml_quoted
+from dasktok.markup import python_quoted, yaml_quoted
 from dasktok.stores import Missing, store_for
 
 
@@ -25,7 +26,7 @@ class Datatrove(Format):
     data_ending = ".ds"
     index_endings = (".ds.index", ".ds.metadata")
     version = 1
-    blends = reads_tokenizer_json = True
+    blends = reads_tokenizer_json = names_tokenizer = True
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
         # datatrove's end token takes the place of the tokenizer's post-processor.
@@ -33,6 +34,9 @@ class Datatrove(Format):
 
     def dtype(self, vocab_size: int) -> np.dtype:
         return unsigned_type(vocab_size)
+
+    def side_start(self, base: str, split: str | None) -> str:
+        return f"{side_folder(base, split)}/" if split else f"{base}_"
 
     def index_sections(self, entries: Entries, dtype: np.dtype) -> Sequence[bytes]:
         return (packed_ends(entries),)
@@ -43,19 +47,37 @@ class Datatrove(Format):
         metadata = f"{tokenizer}|{dtype.itemsize}\n{extent.tokens}\n{humanize.metric(extent.tokens, unit='T')}"
         return {".ds.index": sections[0], ".ds.metadata": [metadata.encode()]}
 
+    def obstacle(self, given: Handover) -> str | None:
+        for portion in given.portions:
+            folder = folder_of(next(iter(portion.tokens)))
+            for entry in store_for(folder).glob(f"{glob.escape(folder)}/*.ds"):
+                if entry.url.removesuffix(".ds") not in portion.tokens:
+                    return (
+                        f"nanotron reads every .ds file of a folder, which includes {python_quoted(entry.url)}.\n"
+                        "Give each dataset or column a folder to itself, which also parts the sides of --validation:\n"
+                        "  dasktok merge DATASET --output-prefix NEW_FOLDER/data"
+                    )
+        return super().obstacle(given)
+
     def trainer_lines(self, given: Handover) -> dict[str, str]:
-        lines = [*given.needs_copy("nanotron", "s3"), self.trainer_config(given)]
-        lines += [f"vocab_size: {given.vocab_size}"] if given.vocab_size else []
-        lines += [f"tokenizer_name: {yaml_quoted(given.pretrained)}"] if given.pretrained else []
+        lines = [*given.needs_copy("nanotron", "s3"), *given.needs_tokenizer_copy()]
+        if given.scheme == "s3":
+            lines.append("# Run it with FORCE_UPDATE_CACHE_S3=1, or it may use its list of an earlier dataset's files.")
+        lines.append(self.trainer_config(given))
+        if given.vocab_size:
+            lines.append(f"vocab_size: {given.vocab_size}")
+            unknown = f"# Add a tokenizer_name: a hub name or a folder, with that many ids and the EOS {given.eod_id}."
+            lines.append(f"tokenizer_name: {yaml_quoted(given.tokenizer)}" if given.tokenizer else unknown)
         return {"nanotron": "\n".join(lines)}
 
     def trainer_config(self, given: Handover) -> str:
         portions, dtype = given.portions, given.dtype
-        folders = [folder_of(next(iter(portion.tokens))) for portion in portions]
-        lines = ["# nanotron reads every .ds file of a folder, so each dataset needs a folder to itself."]
-        if any(portion.split for portion in portions):
-            lines.append("# That holds for each side too: move the `_valid` files to a folder of their own first.")
-        lines += ["dataset_folder:", *(f"  - {yaml_quoted(folder)}" for folder in folders)]
+        lines = ["dataset_folder:"]
+        for portion in portions:
+            folder = folder_of(next(iter(portion.tokens)))
+            # Given a plain path, nanotron insists on the tokenizer's name in `.ds.metadata`. Given a URL, it does not.
+            is_renamed = folder.startswith("/") and portion.tokenizer not in (None, given.tokenizer)
+            lines.append(f"  - {yaml_quoted('file://' + folder if is_renamed else folder)}")
         if portions[1:] or portions[0].share:  # with no weights, nanotron would take as much of each
             shares = (f"{share:.6f}" for share in given.shares)
             lines.append(f"dataset_weights: [{', '.join(shares)}]")

@@ -1,10 +1,12 @@
 """What a trainer must be told about the datasets that it is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from dasktok.markup import python_quoted
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Portion:
     epochs: float | None = None
     split: str | None = None
     valid_tokens: Mapping[str, int] = field(default_factory=dict)  # of the side that goes with a `train` split
+    shuffled: bool = False
+    tokenizer: str | None = None  # the name that its files record
 
     @property
     def total(self) -> int:
@@ -29,10 +33,13 @@ class Handover:
 
     portions: Sequence[Portion]
     dtype: np.dtype
+    content_hash: str  # changes whenever a file does, so a trainer's cache that is named by it is never stale
+    longest: Callable[[], int]  # a length that no document exceeds. It may read every index
     options: Mapping[str, Any] = field(default_factory=dict)  # of the job that made the first
     vocab_size: int | None = None
     eod_id: int | None = None
-    pretrained: str | None = None  # the tokenizer's hub name or folder, if it has one
+    pretrained: str | None = None  # the hub name or folder that the job was given, if it was given one
+    tokenizer_folder: str | None = None  # the address of `P.tokenizer/`, if there is one
     masked: bool = False
     pack_length: int | None = None
 
@@ -53,6 +60,19 @@ class Handover:
     def shares(self) -> list[float]:
         whole = sum(portion.total for portion in self.portions)
         return [portion.share or portion.total / whole for portion in self.portions]
+
+    @property
+    def tokenizer(self) -> str | None:
+        """What `AutoTokenizer.from_pretrained` is given to load the tokenizer that made the ids."""
+        if not (folder := self.tokenizer_folder):
+            return self.pretrained
+        return folder if folder.startswith("/") else f"tokenizer-{self.content_hash}"
+
+    def needs_tokenizer_copy(self) -> list[str]:
+        """A comment, if the tokenizer's folder lies in a store from which `transformers` cannot load it."""
+        if not self.tokenizer_folder or self.tokenizer == self.tokenizer_folder:
+            return []
+        return [f"# First copy the folder {python_quoted(self.tokenizer_folder)} to {self.tokenizer}."]
 
     def needs_copy(self, trainer: str, *schemes: str) -> list[str]:
         """A comment, if the files lie in a store other than a disk and these."""

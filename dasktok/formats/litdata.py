@@ -6,6 +6,7 @@ int32             every id, back to back
 """
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ CONFIG = {
     "encryption": None,
     "item_loader": "TokensLoader",
 }
+NO_VALIDATION = "--eval.initial_validation false --eval.final_validation false --eval.interval 1000000000"
 
 
 class Litdata(RowFormat):
@@ -66,9 +68,17 @@ class Litdata(RowFormat):
 
     def trainer_lines(self, given: Handover) -> dict[str, str]:
         folder, lines = folder_of(given.stems[0]), given.needs_copy("litgpt", "s3", "gs")
-        lines.append("# It reads blocks of the model's length + 1, and leaves out the remainder of each chunk.")
-        if not given.valid_stems:
-            lines.append("# There is no --validation side, so the validation loss is that of the training files.")
-        flags = [f"--data LitData --data.data_path {shell_quoted(folder_of(folder) if given.valid_stems else folder)}"]
-        flags += ["--data.split_names '[train, val]'"] if given.valid_stems else []
-        return {"litgpt": "\n".join([*lines, f'litgpt pretrain "$MODEL" {" ".join(flags)}'])}
+        if given.valid_stems:
+            flags = f"{shell_quoted(folder_of(folder))} --data.split_names '[train, val]'"
+        else:
+            lines.append(
+                "# Validation is off, as litgpt would use the training data for it. --validation makes a side."
+            )
+            flags = f"{shell_quoted(folder)} {NO_VALIDATION}"
+        return {"litgpt": "\n".join([*lines, f'litgpt pretrain "$MODEL" --data LitData --data.data_path {flags}'])}
+
+    def addresses_in(self, lines: str) -> tuple[list[str], list[str]]:
+        folders, _ = super().addresses_in(lines)
+        if names := re.search(r"split_names '\[(\w+), (\w+)\]'", lines):
+            return [f"{each}/{names[1]}" for each in folders], [f"{each}/{names[2]}" for each in folders]
+        return folders, [] if NO_VALIDATION in lines else folders

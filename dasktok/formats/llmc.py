@@ -22,6 +22,7 @@ KINDS: dict[np.dtype, tuple[int, int]] = {
     np.dtype("<u2"): (20240520, 1),
     np.dtype("<u4"): (20240801, 7),
 }  # GPT-2's and Llama 3's
+GPT2_IDS, LLAMA_3_IDS = 50_257, 128_256  # its two models have no other sizes
 
 
 class Llmc(EndsFormat):
@@ -29,6 +30,7 @@ class Llmc(EndsFormat):
     data_ending = ".bin"
     is_bare = False
     one_column = leads_with_separator = special_tokens_as_text = separates_empty = True
+    validation_lines = r" (-j|--input_val_bin) \S+"
     most_tokens = 2**31 - 1
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
@@ -54,16 +56,31 @@ class Llmc(EndsFormat):
         return BareIds(stem, self.data_ending, dtype, HEADER.size)
 
     def trainer_lines(self, given: Handover) -> dict[str, str]:
-        (portion,) = given.portions
-        sides = given.stems, given.valid_stems or given.stems
-        train, valid = (shell_quoted(file_pattern(stems[0], self.data_ending)) for stems in sides)
+        (portion,), is_gpt2 = given.portions, given.dtype.itemsize == 2
+        size = given.vocab_size or (GPT2_IDS if is_gpt2 else LLAMA_3_IDS)
+        if size > GPT2_IDS if is_gpt2 else size != LLAMA_3_IDS:
+            return {
+                "llm.c": f"# llm.c has models for up to {GPT2_IDS:,} ids and for Llama 3's, and this tokenizer has "
+                f"{size:,}.\n# Tokenize with one of those, or use another --format."
+            }
         smallest = min([*portion.tokens.values(), *portion.valid_tokens.values()])
-        lines = given.needs_copy("llm.c")
-        lines.append(f"# Keep ranks x batch x length below {smallest:,}, the tokens of the smallest file.")
-        if not given.valid_stems:
-            lines.append("# There is no --validation side, so the validation loss is that of the training files.")
-        if given.dtype.itemsize == 2:
-            lines.append(f"./train_gpt2cu -i {train} -j {valid}")
-        else:
-            lines.append(f"python train_llama3.py --input_bin {train} --input_val_bin {valid}")
-        return {"llm.c": "\n".join(lines)}
+        notes = [
+            *given.needs_copy("llm.c"),
+            f"# Keep ranks x batch x length below {smallest:,}, the tokens of the smallest file.",
+        ]
+        train = shell_quoted(file_pattern(given.stems, self.data_ending))
+        valid = given.valid_stems and shell_quoted(file_pattern(given.valid_stems, self.data_ending))
+        script = "train_gpt2.py --model d12 --write_tensors 0" if is_gpt2 else "train_llama3.py"
+        python = [
+            *notes,
+            *([] if is_gpt2 else ["# It starts from the weights of Llama 3.1 8B, and has no way to start afresh."]),
+            "# It stops after 10 steps unless --num_iterations says otherwise.",
+            f"python {script} --overfit_single_batch 0 --input_bin {train}"
+            + (f" --input_val_bin {valid} --val_loss_every 250" if valid else ""),
+        ]
+        if not is_gpt2:
+            return {"llm.c": "\n".join(python)}
+        if not valid:
+            return {"llm.c": "\n".join(["# train_gpt2cu needs a validation side, which --validation makes.", *python])}
+        cuda = [*notes, f"./train_gpt2cu -e d12 -i {train} -j {valid}"]
+        return {"llm.c": "\n".join(cuda), "llm.c in PyTorch": "\n".join(python)}

@@ -41,7 +41,8 @@ HEAD_BYTES = np.array([0, 9, 6, 7])
 class Mds(RowFormat):
     name = "mds"
     data_ending = ".mds"
-    one_column = in_folder = blends = True
+    one_column = in_folder = blends = names_tokenizer = True
+    validation_lines = "eval_loader:.*"
     most_tokens = 2**28  # its offsets have 32 bits, and a sample of one token takes 14 bytes
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
@@ -74,21 +75,28 @@ class Mds(RowFormat):
     def trainer_lines(self, given: Handover) -> dict[str, str]:
         lines = given.needs_copy("llm-foundry", "s3", "gs")
         if not given.pack_length:
-            lines.append("# Each sample is one document, and llm-foundry cuts it at max_seq_len and joins none.")
-            lines.append("# For full samples, run `dasktok merge --pack concat --max-length N`.")
-        length = given.pack_length or "${max_seq_len}"
-        lines += [f"max_seq_len: {length}"] if given.pack_length else []
+            lines.append(
+                "# Each sample is one document, and max_seq_len is the longest, as llm-foundry cuts the rest off."
+            )
+            lines.append("# For samples of one length, run `dasktok merge --pack concat --max-length N`.")
+        length = given.pack_length or given.longest()
+        lines.append(f"max_seq_len: {length}")
+        if given.tokenizer:
+            settings = f"name: {yaml_quoted(given.tokenizer)}, kwargs: {{model_max_length: {length}}}"
+            lines += [*given.needs_tokenizer_copy(), f"tokenizer: {{{settings}}}"]
         for loader, side in ("train", "tokens"), ("eval", "valid_tokens"):
             streams = []
             for number, (portion, share) in enumerate(zip(given.portions, given.shares, strict=True)):
                 for stem in list(getattr(portion, side))[:1]:
                     place = yaml_quoted(folder_of(stem))
-                    place = place if stem.startswith("/") else f"/tmp/mds-cache/{loader}-{number}, remote: {place}"
+                    if not stem.startswith("/"):
+                        place = f"/tmp/mds-{given.content_hash}/{loader}-{number}, remote: {place}"
                     weight = f", proportion: {share:.6g}" if portion.share and loader == "train" else ""
                     streams.append(f"      data{number}: {{local: {place}{weight}}}")
             if streams:
-                lines += [f"{loader}_loader:", "  name: text", "  drop_last: true", "  num_workers: 8", "  dataset:"]
-                lines += [f"    max_seq_len: {length}", f"    shuffle: {str(loader == 'train').lower()}"]
+                in_training = str(loader == "train").lower()
+                lines += [f"{loader}_loader:", "  name: text", f"  drop_last: {in_training}", "  num_workers: 8"]
+                lines += ["  dataset:", f"    max_seq_len: {length}", f"    shuffle: {in_training}"]
                 lines += [] if given.eod_id is None else [f"    eos_token_id: {given.eod_id}"]
                 lines += ["    streams:", *streams]
         return {"llm-foundry": "\n".join(lines)}

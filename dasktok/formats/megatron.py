@@ -42,6 +42,7 @@ class Megatron(Format):
     index_endings = (".idx",)
     version = 1
     keeps_empty = keeps_sequences = blends = states_width = True
+    validation_lines = r"--valid-data-path.*?(?=\n--|\Z)"
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
         return {"append_eod": False, "add_special_tokens": True, "strip": False}
@@ -68,13 +69,22 @@ class Megatron(Format):
             f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: add --tokens-per-file.",
         )
 
+    def obstacle(self, given: Handover) -> str | None:
+        return None  # it blends, and has a flag for a held-out side alone
+
     def trainer_lines(self, given: Handover) -> dict[str, str]:
         flags = [self.trainer_config(given)]
         if flags[0].startswith("--data-path"):  # Megatron refuses --split beside the paths of each side
             flags.append("--split 100,0,0 --eval-iters 0")
         flags += filter(None, [_tokenizer_flags(given)])
+        # Megatron finds its cached indexes by the files' names alone. Its own place for them is `STEM/cache`.
+        if given.scheme:
+            cache = f"megatron-cache/{given.content_hash}"
+        else:
+            cache = f"{given.stems[0]}/cache/{given.content_hash}"
+        flags.append(f"--data-cache-path {shell_quoted(cache)}")
         if given.scheme == "s3":
-            flags.append("--no-mmap-bin-files --object-storage-cache-path index-cache --data-cache-path data-cache")
+            flags.append(f"--no-mmap-bin-files --object-storage-cache-path {cache}")
         return {"Megatron": "\n".join([*given.needs_copy("Megatron", "s3"), " \\\n".join(flags)])}
 
     def trainer_config(self, given: Handover) -> str:

@@ -23,7 +23,8 @@ from dasktok.markup import python_quoted
 class MegatronBridge(Parquet):
     name = "megatron-bridge"
     data_ending = ".idx.parquet"
-    blends = False
+    blends = names_tokenizer = False
+    validation_lines = r"packed_val_data_path=[^\n]*"
     mask_column = "loss_mask"
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
@@ -47,16 +48,18 @@ class MegatronBridge(Parquet):
         lines = given.needs_copy("Megatron-Bridge")
         if not given.pack_length:
             lines.append("# Each row is one document. To fill the rows, run `dasktok merge --pack --max-length N`.")
-        size = given.pack_length or given.options.get("max_length") or "config.model.seq_length"
+        size = given.pack_length or given.longest()
         sides = {"train": given.stems, "val": given.valid_stems}
         lines += [
-            "from megatron.bridge.data.datasets.packed_sequence import PackedSequenceSpecs",
+            "# These are for Megatron-Bridge 0.6 and later.",
+            "from megatron.bridge.data.packing import PackedSequenceSpecs",
             f"config.model.seq_length = config.dataset.seq_length = {size}",
             "config.train.micro_batch_size = 1",
-            "config.dataset.packed_sequence_specs = PackedSequenceSpecs(",
+            "config.dataset.enable_offline_packing, config.dataset.enable_in_batch_packing = True, False",
+            "config.dataset.offline_packing_specs = PackedSequenceSpecs(",
             f"    packed_sequence_size={size},",
             *(
-                f"    packed_{side}_data_path={python_quoted(file_pattern(stems[0], self.data_ending))},"
+                f"    packed_{side}_data_path={python_quoted(file_pattern(stems, self.data_ending))},"
                 for side, stems in sides.items()
                 if stems
             ),

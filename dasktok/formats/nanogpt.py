@@ -39,8 +39,11 @@ class Nanogpt(EndsFormat):
         return {} if vocab_size in (0, GPT2_IDS) else {"meta.pkl": pickle.dumps({"vocab_size": vocab_size}, 2)}
 
     def trainer_lines(self, given: Handover) -> dict[str, str]:
-        folder, lines = folder_of(given.stems[0]), given.needs_copy("nanoGPT")
-        if not given.valid_stems and not given.portions[0].split:
-            lines.append("# nanoGPT needs a val.bin, and --validation makes one. This link stands in for it:")
-            lines.append(f"ln -s train.bin {shell_quoted(folder + '/val.bin')}")
-        return {"nanoGPT": "\n".join([*lines, f"python train.py {shell_quoted('--dataset=' + folder)}"])}
+        if not given.valid_stems:
+            return {"nanoGPT": "# nanoGPT cannot run without a val.bin. Tokenize with --validation 0.005 to make one."}
+        line = f"python train.py {shell_quoted('--dataset=' + folder_of(given.stems[0]))}"
+        return {"nanoGPT": "\n".join([*given.needs_copy("nanoGPT"), line])}
+
+    def addresses_in(self, lines: str) -> tuple[list[str], list[str]]:
+        folders, _ = super().addresses_in(lines)
+        return [f"{each}/train.bin" for each in folders], [f"{each}/val.bin" for each in folders]

@@ -29,6 +29,7 @@ from dasktok.stores import Entry, store_for
 
 SCANNED_AT_ONCE = 32 << 20
 MOST_REPEATS = 100
+SHARE_TOLERANCE = 0.02  # how far a share that repeats give may be from the one asked for, as a part of it
 
 
 class Olmo(Format):
@@ -37,7 +38,8 @@ class Olmo(Format):
     index_endings = (".ends", ".csv.gz")
     mask_endings = (MASK_ENDING,)
     version = 1
-    holds_mask = blends = names_rows = separators_once = mixes_from_head = reads_tokenizer_json = True
+    holds_mask = blends = names_rows = separators_once = reads_tokenizer_json = names_tokenizer = True
+    validation_lines = r"# The validation side.*?\]|valid_dataset = .*?\n\)"
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
         return {"append_eod": True, "add_special_tokens": False, "strip": True, "tokens_per_file": 2**30}
@@ -60,6 +62,14 @@ class Olmo(Format):
     ) -> Mapping[str, Content]:
         return dict(zip(self.index_endings, sections, strict=True))
 
+    def obstacle(self, given: Handover) -> str | None:
+        if not _repeats(given.portions) and (given.masked or not all(each.shuffled for each in given.portions)):
+            return (
+                f"Listing each file up to {MOST_REPEATS} times cannot give these shares. "
+                "Mix the datasets with `dasktok merge --weights`."
+            )
+        return super().obstacle(given)
+
     def trainer_lines(self, given: Handover) -> dict[str, str]:
         if given.masked:
             return {"OLMo-core": _packed_dataset(given)}
@@ -68,7 +78,8 @@ class Olmo(Format):
             paths = ", ".join(yaml_quoted(stem + ".npy") for stem in given.valid_stems)
             lines += ["# The validation side, for an evaluator's data:", f"#   paths: [{paths}]"]
         if given.vocab_size:
-            name = f"identifier: {yaml_quoted(given.pretrained)}, " if given.pretrained else ""
+            name = f"identifier: {yaml_quoted(given.tokenizer)}, " if given.tokenizer else ""
+            lines += given.needs_tokenizer_copy()
             lines.append(f"# The tokenizer: {{{name}vocab_size: {given.vocab_size}, eos_token_id: {given.eod_id}}}")
         return {"OLMo, OLMo-core": "\n".join(lines)}
 
@@ -77,14 +88,15 @@ class Olmo(Format):
             return _packed_dataset(given)
         portions, dtype = given.portions, given.dtype
         paths = [[yaml_quoted(stem + ".npy") for stem in portion.tokens] for portion in portions]
-        repeats = _repeats(portions)
-        listed = [f"  - {path}" for own, times in zip(paths, repeats, strict=True) for path in own * times]
-        lines = ["paths:", *listed, f"memmap_dtype: {dtype.name}  # OLMo-core calls it dtype"]
-        if portions[0].share is None:
-            return "\n".join(["# Under `data:` in OLMo, or under `dataset:` in OLMo-core:", *lines])
-        sizes = [portion.total * times for portion, times in zip(portions, repeats, strict=True)]
-        shares = ", ".join(f"{size / sum(sizes):.1%}" for size in sizes)
-        lines.insert(0, f"# A paths list has no weights. Listing files more than once gives the shares {shares}:")
+        lines = ["# Under `data:` in OLMo, or under `dataset:` in OLMo-core:"]
+        if repeats := _repeats(portions):
+            listed = [f"  - {path}" for own, times in zip(paths, repeats, strict=True) for path in own * times]
+            lines += [*_shares_note(portions, repeats), "paths:", *listed]
+        lines.append(f"memmap_dtype: {dtype.name}  # OLMo-core calls it dtype")
+        lines.append(f"# OLMo-core also needs: {{work_dir: {_work_dir(given)}}}")
+        # A source mixture takes the head of each file, which is a fair sample only of a shuffled dataset.
+        if portions[0].share is None or not all(portion.shuffled for portion in portions):
+            return "\n".join(lines)
         lines.append("# For the exact shares in OLMo-core, these are the sources of a source mixture:")
         for portion, own in zip(portions, paths, strict=True):
             lines += [f"# - source_name: {yaml_quoted(portion.name)}", f"#   target_ratio: {portion.share!r}"]
@@ -112,11 +124,12 @@ class Olmo(Format):
 
 
 def _packed_dataset(given: Handover) -> str:
-    longest, repeats = given.options.get("max_length") or 4096, _repeats(given.portions)
+    repeats = _repeats(given.portions)
     train = [stem for portion, times in zip(given.portions, repeats, strict=True) for stem in [*portion.tokens] * times]
     lines = [
         "from olmo_core.data import NumpyDatasetDType, NumpyPackedFSLDatasetConfig",
         "# `tokenizer` is your TokenizerConfig. OLMo-core packs by itself, into rows whose length is a power of 2.",
+        *_shares_note(given.portions, repeats),
     ]
     for name, stems in {"dataset": train, "valid_dataset": given.valid_stems}.items():
         paths, masks = (", ".join(python_quoted(stem + ending) for stem in stems) for ending in (".npy", MASK_ENDING))
@@ -125,16 +138,37 @@ def _packed_dataset(given: Handover) -> str:
             f"    paths=[{paths}],",
             f"    label_mask_paths=[{masks}],",
             f"    tokenizer=tokenizer, dtype=NumpyDatasetDType.{given.dtype.name},",
-            f"    sequence_length={1 << (longest - 1).bit_length()},",
+            f"    sequence_length={1 << (given.longest() - 1).bit_length()},  # no conversation is longer",
+            "    generate_doc_lengths=True,  # or each conversation would attend to the others in its row",
             "    use_array_if_local=False,  # or it would cut each conversation at every EOS",
+            f'    work_dir="{_work_dir(given)}",',
             ")",
         ]
     return "\n".join(lines)
 
 
+def _work_dir(given: Handover) -> str:
+    """OLMo-core finds its cached indexes by the files' names and sizes alone."""
+    return f"olmo-cache/{given.content_hash}"
+
+
 def _repeats(portions: Sequence[Portion]) -> list[int]:
-    rates = [portion.share / portion.total if portion.share else 1.0 for portion in portions]
-    return [min(MOST_REPEATS, round(rate / min(rates))) for rate in rates]
+    """How often a list of paths, which has no weights, names each dataset. It is empty if no list gives the shares."""
+    if not portions[0].share:
+        return [1] * len(portions)
+    sizes, shares = np.array([each.total for each in portions]), np.array([each.share for each in portions])
+    rates = shares / sizes
+    for most in range(1, MOST_REPEATS + 1):
+        repeats = np.rint(rates / rates.max() * most)
+        if np.allclose(repeats * sizes / (repeats @ sizes), shares, rtol=SHARE_TOLERANCE, atol=0):
+            return list(map(int, repeats))
+    return []
+
+
+def _shares_note(portions: Sequence[Portion], repeats: Sequence[int]) -> list[str]:
+    sizes = [portion.total * times for portion, times in zip(portions, repeats, strict=True)]
+    shares = ", ".join(f"{size / sum(sizes):.1%}" for size in sizes)
+    return [f"# A paths list has no weights. These repeats give the shares {shares}."] if portions[0].share else []
 
 
 # These two read a whole file, and a worker is given one range of it after another.

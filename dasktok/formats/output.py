@@ -13,7 +13,9 @@ from dasktok.units import readable_size
 
 PACKS_ENDING = ".packs"  # a byte for each document: 1 if it starts a pack
 # What follows the prefix in a token file's stem, in the formats that have names of their own, and in any format.
-OWN_STEM = re.compile(r"_(train|val)_\d{6}|(/train|/val)?/(train|val|shard\.\d{5}|chunk-0-\d+)")
+OWN_STEM = re.compile(
+    r"_(train|val)_\d{6}|(/train|/val)?/(train|val|shard\.\d{5}|chunk-0-\d+)|/(train|val)/[^/]*_document(-\d{5})?"
+)
 ANY_STEM = re.compile(rf"_[^/]*_(document|sentence)(-\d{{5}})?|{OWN_STEM.pattern}")
 
 
@@ -74,7 +76,7 @@ class OutputSpec:
         if own := self.format.stem(self.base, split, number):
             return own
         unit = "sentence" if self.sentences else "document"
-        stem = "_".join(filter(None, (self.base, split, column.replace("/", "_"), unit)))
+        stem = f"{self.format.side_start(self.base, split)}{column.replace('/', '_')}_{unit}"
         return f"{stem}-{number:05}" if self.tokens_per_file else stem
 
     def first_names(self) -> list[str]:

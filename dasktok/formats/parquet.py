@@ -29,7 +29,8 @@ GROUP_TOKENS = 1 << 17
 class Parquet(RowFormat):
     name = "parquet"
     data_ending = ".parquet"
-    holds_mask = blends = True
+    holds_mask = blends = names_tokenizer = True
+    validation_lines = r'"validation": \[.*?"\]'
     mask_column = "labels"
 
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
@@ -84,16 +85,30 @@ class Parquet(RowFormat):
     def open_data(self, stem: str, dtype: np.dtype) -> "ParquetData":
         return ParquetData(stem + self.data_ending, self)
 
+    def obstacle(self, given: Handover) -> str | None:
+        if given.portions[1:] and given.portions[0].share:
+            return "These trainers give files no weights. Mix the datasets with `dasktok merge --weights`."
+        return super().obstacle(given)
+
     def trainer_lines(self, given: Handover) -> dict[str, str]:
-        sides = {"train": given.stems, "validation": given.valid_stems}
-        files = {side: self._patterns(stems) for side, stems in sides.items() if stems}
+        sides = {
+            "train": [each.tokens for each in given.portions],
+            "validation": [each.valid_tokens for each in given.portions if each.valid_tokens],
+        }
+        files = {side: [file_pattern([*each], self.data_ending) for each in own] for side, own in sides.items() if own}
         listed = (f"{python_quoted(side)}: [{', '.join(map(python_quoted, own))}]" for side, own in files.items())
         # Given the folder, `load_dataset` would load the JSON files beside these.
         load = f'data = datasets.load_dataset("parquet", data_files={{{", ".join(listed)}}})'
         data = 'train_dataset=data["train"]' + (', eval_dataset=data["validation"]' if given.valid_stems else "")
-        notes = ["# Files have no weights here. For other shares, mix them with `dasktok merge --weights`."]
-        notes = notes if given.portions[0].share else []
-        trl = [*notes, "import datasets, trl", load]
+        tokenizer = given.needs_tokenizer_copy()
+        if given.tokenizer:
+            tokenizer += [
+                f"tokenizer = transformers.AutoTokenizer.from_pretrained({python_quoted(given.tokenizer)})",
+                "tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token"
+                " or tokenizer.convert_ids_to_tokens(0)",
+            ]
+            data += ", processing_class=tokenizer"
+        trl = ["import datasets, transformers, trl", load, *tokenizer]
         if given.pack_length:
             trl.append("# The rows are packed. packing=True would forget their documents, and a max_length cut them.")
             settings = "packing=False, padding_free=True, max_length=None"
@@ -104,7 +119,7 @@ class Parquet(RowFormat):
             unpacked = "# It ignores seq_lengths. Give it rows that were made without --pack."
             return {"TRL": "\n".join(trl), "transformers.Trainer": unpacked, "axolotl": unpacked}
         labels = "" if given.masked else ', "labels": row["input_ids"]'
-        trainer = [*notes, "import datasets, transformers", load]
+        trainer = ["import datasets, transformers", load, *tokenizer]
         if labels:
             trainer.append(f"data = data.map(lambda row: {{{labels[2:]}}})")
         trainer += [
@@ -115,15 +130,14 @@ class Parquet(RowFormat):
             "# It also needs an attention_mask. In Python, once:",
             f"#   import datasets; {load}",
             f'#   data = data.map(lambda row: {{"attention_mask": [1] * len(row["input_ids"]){labels}}})',
-            '#   for side in data: data[side].to_parquet(f"axolotl-{side}.parquet")',
+            f'#   for side in data: data[side].to_parquet(f"axolotl-{given.content_hash}-{{side}}.parquet")',
+            *given.needs_tokenizer_copy(),
+            *([f"tokenizer_config: {yaml_quoted(given.tokenizer)}"] if given.tokenizer else []),
         ]
         for key, side in zip(("datasets", "test_datasets"), files, strict=False):
-            path = yaml_quoted(f"axolotl-{side}.parquet")
+            path = yaml_quoted(f"axolotl-{given.content_hash}-{side}.parquet")  # its cache goes by this name alone
             axolotl += [f"{key}:", f"  - path: {path}", "    ds_type: parquet", "    split: train", "    type:"]
         return {"TRL": "\n".join(trl), "transformers.Trainer": "\n".join(trainer), "axolotl": "\n".join(axolotl)}
-
-    def _patterns(self, stems: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(file_pattern(stem, self.data_ending) for stem in stems))
 
 
 class _Sink(io.RawIOBase):

@@ -77,6 +77,9 @@ def blend(parts: Sequence[Location], weights: Sequence[Any] | None, train_tokens
                 f"Only one of {first.prefix} and {part.prefix} has a mask, or packs, so no trainer reads them "
                 "together. Join them with `dasktok merge`."
             )
+    warnings = agree(parts, None).warnings
+    _check_sides(parts)
+    _check_separators(parts)
     amounts = [data.tokens for data in datasets] if weights is None else _weights(weights, len(parts))
     components, portions = [], []
     for part, data, amount in zip(parts, datasets, amounts, strict=True):
@@ -86,15 +89,42 @@ def blend(parts: Sequence[Location], weights: Sequence[Any] | None, train_tokens
         portions.append(replace(part.portion(data.tokens), share=None if weights is None else share, epochs=epochs))
     trainers, config = trainer_lines(parts, portions, datasets[0].dtype)
     tokens = sum(data.tokens for data in datasets)
-    warnings = list(agree(parts, None).warnings)
-    if weights is not None and first.format.mixes_from_head:
-        warnings += [
-            f"{part.prefix} is not shuffled, and a source mixture takes the head of each file, "
-            "which is no fair sample. Shuffle it first, with `dasktok merge --shuffle`."
-            for part in parts
-            if not (part.manifest and part.manifest.options.get("shuffle"))
-        ]
     return Blend(components, first.format.name, tokens, budget, config, warnings, trainers)
+
+
+def _check_sides(parts: Sequence[Location]) -> None:
+    """Datasets cannot cross if a text falls on the same side in each. That is so only where they split alike."""
+    first = parts[0]
+    for part in parts[1:]:
+        if _side(part) != _side(first):
+            raise DatasetError(
+                f"{first.prefix} is {_side(first)} and {part.prefix} is {_side(part)}, so a text that is held out of "
+                "one could be trained on in the other. Join them with `dasktok merge`, which compares their documents."
+            )
+
+
+def _side(part: Location) -> str:
+    column, split = next(iter(part.parts()), (None, None))
+    if not (split and (manifest := part.manifest)):
+        return "without a validation side"
+    # A side follows from the first column's text and the share. A manifest does not tell what split its conversations.
+    is_by_text = column == manifest.columns[0].name and not manifest.options.get("chat")
+    is_by_share = is_by_text and not manifest.notes.get("unlike_splits")
+    rule = f"--validation {manifest.options.get('validation')}" if is_by_share else f"the split of {part.prefix} alone"
+    return f"the {'held-out' if split == 'valid' else 'training'} side of {rule}"
+
+
+def _check_separators(parts: Sequence[Location]) -> None:
+    """A trainer is told one end token, by which it finds where the documents of plain text end."""
+    ends = {part.recipe.eod_id: part.prefix for part in parts if part.recipe and not part.masked}
+    if len(ends) > 1:
+        (one, here), (other, there), *_ = (
+            ("no end token" if end is None else f"the id {end}", at) for end, at in ends.items()
+        )
+        raise DatasetError(
+            f"The documents of {here} end with {one} and those of {there} with {other}, and a trainer takes one end "
+            "token. Tokenize them with the same --append-eod and --eod-token."
+        )
 
 
 def _budget(train_tokens: int | str | None) -> int | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dasktok.errors import DatasetError
 from dasktok.reading.locate import Location
 from dasktok.tokenizers import LoadedTokenizer, Recipe
 from dasktok.tokenizers.backend import encode_alike
+from dasktok.tokenizers.folder import stored_config
 
 UNKNOWN = "Unknown Tokenizer"  # as datatrove has it
 
@@ -45,6 +47,13 @@ def agree(locations: Sequence[Location], named: LoadedTokenizer | None) -> Agree
                 f"The recipes differ. {first.prefix} has {recipe.rules()}; {other.prefix} has {own.rules()}."
             )
     return Agreement(recipe, spec, one_recipe, warnings)
+
+
+def agreed_config(locations: Sequence[Location]) -> dict[str, Any]:
+    """The configuration for a merge's `P.tokenizer/`: that of the first dataset of conversations, or else the first."""
+    manifests = [(each.prefix, each.manifest) for each in locations if each.manifest]
+    manifests.sort(key=lambda each: not each[1].options.get("chat"))
+    return next(filter(None, (stored_config(*each) for each in manifests)), {})
 
 
 def _rules(recipe: Recipe) -> Recipe:

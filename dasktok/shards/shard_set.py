@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from dasktok.errors import InputError
 from dasktok.formats import Content, Extent
@@ -24,6 +24,7 @@ class ShardSet:
     # The first stage's report, which the others pass on.
     provenance: Provenance
     tokenizer: bytes  # its spec; empty if that is not known
+    tokenizer_config: Mapping[str, Any] = field(default_factory=dict)  # for `P.tokenizer/`
     lists: Mapping[str, Content]  # of the rows that were skipped or dropped, by the ending of their file
     written: int  # shards that the first stage made in this run
     reused: int

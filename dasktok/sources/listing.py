@@ -39,7 +39,7 @@ _WORK_FILE = re.compile(
     r"(.*)\.shards/(plans/\w+\.json|leases/lease-\d+\.json|[0-9a-f]{12}/(records/|tokenizer\.json))"
 )
 _OUTPUT_AFTER_PREFIX = re.compile(
-    r"\.shards(/.*)?|\.manifest\.json|\.tokenizer\.json\.gz|\.skipped\.jsonl|[._][^/]*\.(bin|idx|sources)"
+    r"\.shards(/.*)?|\.manifest\.json|\.tokenizer(\.json\.gz|/.*)|\.skipped\.jsonl|[._][^/]*\.(bin|idx|sources)"
     rf"|({ANY_STEM.pattern})({'|'.join(map(re.escape, ANY_ENDING))})|(/train|/val)?/(index\.json|meta\.pkl)"
 )
 

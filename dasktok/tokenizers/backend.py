@@ -37,6 +37,15 @@ class Backend:
     def add_special_tokens(self, tokens: Sequence[str]) -> None:
         self._tokenizer.add_special_tokens(list(tokens))
 
+    def put_around(self, prefix: Sequence[int], suffix: Sequence[int]) -> None:
+        """Make these the ids that the post-processor puts before and after a text."""
+        from tokenizers.processors import TemplateProcessing
+
+        names = {number: self._tokenizer.id_to_token(number) for number in (*prefix, *suffix)}
+        template = [*map(names.get, prefix), "$A", *map(names.get, suffix)]
+        special = [(name, number) for number, name in names.items()]
+        self._tokenizer.post_processor = TemplateProcessing(single=template, special_tokens=special)
+
     def spec(self) -> bytes:
         return self._tokenizer.to_str().encode()
 

@@ -28,6 +28,7 @@ class LoadedTokenizer:
     needs_transformers: str | None = None  # why, if the spec is a PretrainedSpec
     warnings: tuple[str, ...] = ()
     chat: ChatSettings | None = None  # only for one that runs on `tokenizers`, whose offsets place a mask
+    follows_file: bool = False  # whether it is a tokenizer.json that differs from what AutoTokenizer loads by its name
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -101,6 +102,7 @@ def _from_repository(options: TextOptions, format: Format, name: str, place: str
     texts = probe_texts(opened.library.added_tokens())
     built_ids = probe(pretrained.ids_function(tokenizer, built.recipe), texts)
     text = first_difference(texts, built_ids, _probe_whole(opened.library, opened.around, saved.recipe, texts))
+    saved = replace(saved, follows_file=True)
     loaded, followed, other = (saved, "the file", "transformers") if follows_file else (built, "AutoTokenizer", "file")
     if options.tokenizer_from or not (text or follows_file):
         return loaded

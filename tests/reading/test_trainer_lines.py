@@ -28,28 +28,49 @@ def shell_words(result):
 
 
 def test_megatron_gets_both_sides_under_their_real_names(make):
-    split, whole = make(f"{ODD}/a", validation=0.3), make("b/b")
+    split, whole = make(f"{ODD}/a", validation=0.3), make("b/b", validation=0.3)
     train, valid = (os.path.abspath(f"{split}_{side}_text_document") for side in ("train", "valid"))
     assert shell_words(dasktok.info(split)) == ["--train-data-path", train, "--valid-data-path", valid]
     assert shell_words(dasktok.info(f"{split}_valid")) == ["--valid-data-path", valid]
     assert shell_words(dasktok.info(split, whole, weights=[3, 1])) == [
-        *("--train-data-path", "0.75", train, "0.25", os.path.abspath("b/b_text_document")),
-        *("--valid-data-path", "0.75", valid),
+        *("--train-data-path", "0.75", train, "0.25", os.path.abspath("b/b_train_text_document")),
+        *("--valid-data-path", "0.75", valid, "0.25", os.path.abspath("b/b_valid_text_document")),
     ]
 
 
-def test_olmo_gets_the_real_names_and_a_warning_for_a_source_in_its_input_order(make):
-    ordered, shuffled = make(f"{ODD}/a", format="olmo"), make("b/b", format="olmo", shuffle=True)
+def test_a_blend_that_could_train_on_held_out_text_is_refused(make, chats):
+    some, more, whole = make("a/a", validation=0.2), make("b/b", validation=0.4), make("c/c")
+    talks = [chats(name, rows=20, validation=0.3).report.output_prefix for name in "ef"]
+    for blend in (some, more), (some, whole), (whole, f"{some}_train"), (some, f"{some}_valid"), talks:
+        with pytest.raises(dasktok.DasktokError, match="held out of one could be trained on"):
+            dasktok.info(*blend)
+    with pytest.raises(dasktok.DasktokError, match=r"end with the id 0 and those of .* with no end token"):
+        dasktok.info(whole, make("d/d", append_eod=False))
+
+
+def test_olmo_gets_the_real_names_and_only_lines_that_give_the_shares(make):
+    ordered, shuffled = make(f"{ODD}/a", format="olmo"), make("b/b", 170, format="olmo", shuffle=True)
     info = dasktok.info(ordered)
     assert yaml.safe_load(printable(info.trainer_config))["paths"] == info.files
-    (warning,) = [each for each in dasktok.info(ordered, shuffled, weights=[1, 1]).warnings if "head of" in each]
-    assert warning.startswith(os.path.abspath(ordered))
+    blend = dasktok.info(ordered, shuffled, weights=[1, 1])
+    paths, tokens = yaml.safe_load(printable(blend.trainer_config))["paths"], [each.tokens for each in blend.datasets]
+    listed = paths.count(*info.files) * tokens[0], (len(paths) - paths.count(*info.files)) * tokens[1]
+    assert listed[0] / sum(listed) == pytest.approx(0.5, rel=0.02) and "source_name" not in blend.trainer_config
+    assert yaml.safe_load(dasktok.info(ordered, shuffled, weights=[1, 1000]).trainer_config) is None
+    exact = dasktok.info(make("c/c", format="olmo", shuffle=True), shuffled, weights=[1, 999]).trainer_config
+    assert "target_ratio: 0.001" in exact and "paths" not in yaml.safe_load(exact)
+
+
+def test_parquet_gets_no_lines_that_ignore_the_weights(make):
+    names = make("a/a", format="parquet"), make("b/b", format="parquet")
+    assert "SFTTrainer" in dasktok.info(*names).trainer_config
+    assert "SFTTrainer" not in dasktok.info(*names, weights=[3, 1]).trainer_config
 
 
 def test_nanotron_gets_weights_that_follow_the_tokens(make):
     blend = dasktok.info(make(f"{ODD}/a", 300, format="datatrove"), make("b/b", format="datatrove"))
     config = yaml.safe_load(printable(blend.trainer_config))
-    assert config["dataset_folder"] == [os.path.abspath(ODD), os.path.abspath("b")]
+    assert config["dataset_folder"] == [f"file://{os.path.abspath(each)}" for each in (ODD, "b")]
     assert config["dataset_weights"] == pytest.approx([each.tokens / blend.tokens for each in blend.datasets], abs=1e-6)
 
 

@@ -24,6 +24,9 @@ def manifest(prefix):
     """Without what differs from run to run, and without newer options that are at their defaults."""
     stored = json.loads(Path(f"{prefix}.manifest.json").read_text())
     files = [{key: file[key] for key in ("name", "size", "crc32")} for file in stored["files"]]
+    if any(".tokenizer/" in file["name"] for file in files):  # which needs the second version of the manifest
+        assert stored["format_version"] == 2
+        files, stored["format_version"] = [file for file in files if ".tokenizer/" not in file["name"]], 1
     merged = [{key: each[key] for key in ("size", "documents", "tokens")} for each in stored["merged"]]
     for reasons in ("dropped", "unused", "added", "notes", "benchmarks", "chat"):  # `rows_filtered` has their sum
         stored.pop(reasons, None)
@@ -107,9 +110,10 @@ def test_a_staged_copy_is_used_with_its_server_gone(client, written):
 
 
 def test_the_release_reads_what_is_written_today(client, old_python):
-    names = ["megatron", "olmo", "datatrove", "split", "merged"]
+    names = ["megatron", "olmo", "datatrove", "split"]
     for name in names:
-        run(dasktok, CASES[name], f"back/{name}/data", client=client)
+        on_hub = {"tokenizer": "openai-community/gpt2", "eod_token": None}  # so that there is no `P.tokenizer/`
+        run(dasktok, CASES[name], f"back/{name}/data", client=client, **on_hub if name in names[1:3] else {})
     script = "import dasktok, sys; print([dasktok.verify(f'back/{name}/data').problems for name in sys.argv[1:]])"
     assert old_python("-c", script, *names).strip() == str([[]] * len(names))
 

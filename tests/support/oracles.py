@@ -13,6 +13,7 @@ from benchmarks.makers import FOLDER, MAKERS
 
 PYTHON = Path(__file__).parents[2] / ".venv-oracles" / "bin" / "python"
 LOADERS = PYTHON.parents[1] / "loaders"
+TRAINERS = PYTHON.parents[1] / "trainers"
 MEGATRON_PYTHON = PYTHON.parents[1] / "megatron" / "bin" / "python"
 
 SERVER = Path(__file__).with_name("oracle_server.py")
@@ -42,6 +43,14 @@ def loaders_oracle(oracle):
     if not (LOADERS / "installed").exists():
         pytest.skip("TRL, litdata and mosaicml-streaming are not installed: make oracles")
     return oracle
+
+
+@pytest.fixture(scope="session")
+def trainers():
+    """The folder that holds the packages of Megatron-Bridge and litgpt, without what they depend on."""
+    if not (TRAINERS / "installed").exists():
+        pytest.skip("Megatron-Bridge and litgpt are not installed: make oracles")
+    return TRAINERS
 
 
 @pytest.fixture(scope="session")

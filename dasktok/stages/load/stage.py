@@ -177,6 +177,7 @@ class Load:
             tally=sum(map(tally_of, found.members), Tally()),
             provenance=provenance_of(found, self.recorded_options, totals, self._keeps_packs or self._repacks),
             tokenizer=found.spec,
+            tokenizer_config=found.tokenizer_config,
             lists={
                 ending: [blob.piece(folder) for blob in blobs if blob.name.endswith(ending.removesuffix(".jsonl"))]
                 for ending in LIST_ENDINGS

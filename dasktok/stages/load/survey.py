@@ -16,7 +16,7 @@ from dasktok.formats import FORMATS, Extent, Vocabulary
 from dasktok.formats.manifest import LIST_ENDINGS, File, Input, Manifest, beside
 from dasktok.reading.locate import Location, locate
 from dasktok.reading.token_file import TokenFile
-from dasktok.reading.tokenizers import agree
+from dasktok.reading.tokenizers import agree, agreed_config
 from dasktok.sources import InputFile
 from dasktok.stores import ThreadPool, redacted, store_for
 from dasktok.tokenizers import Recipe
@@ -120,6 +120,7 @@ class Survey:
     spec: bytes
     one_recipe: bool
     warnings: tuple[str, ...]
+    tokenizer_config: dict[str, object] = dataclasses.field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -150,7 +151,8 @@ def survey(
     widest = max(np.dtype(stem.dtype).itemsize for member in members for stem in member.stems)
     dtype = target.dtype(agreement.recipe.vocab_size or (1 if widest <= 2 else 2**31))
     warnings = (*agreement.warnings, *_warnings(members))
-    return Survey(members, target.name, dtype.name, agreement.recipe, agreement.spec, agreement.one_recipe, warnings)
+    recipe, spec, config = agreement.recipe, agreement.spec, agreed_config(locations)
+    return Survey(members, target.name, dtype.name, recipe, spec, agreement.one_recipe, warnings, config)
 
 
 def _member(location: Location, wanted: Sequence[str]) -> Member:

@@ -32,6 +32,7 @@ from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file
 from dasktok.stored import fingerprint
 from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
+from dasktok.tokenizers.folder import config_of
 from dasktok.workspace import Description, Identity, Plan
 from dasktok.workspace.description import ADDRESSES
 
@@ -142,6 +143,7 @@ class Tokenize:
             tally=whole.tally,
             provenance=provenance,
             tokenizer=prepared.tokenizer.spec,
+            tokenizer_config=config_of(prepared.tokenizer, prepared.chat, self.recorded_options),
             lists=listed,
             written=written,
             reused=len(shards) - written,

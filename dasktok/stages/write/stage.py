@@ -1,25 +1,25 @@
 """Deals documents to files, writes each index in pieces, makes the manifest, and joins every file from its pieces."""
 
 import gzip
-import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
+from dasktok.errors import UsageError
 from dasktok.formats import Content, Listed
 from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, Manifest, Output
 from dasktok.formats.output import OutputSpec
 from dasktok.shards import ShardSet
 from dasktok.stages.base import Runtime
+from dasktok.stages.write.crossing import check_nothing_crosses
 from dasktok.stages.write.index import index_files
 from dasktok.stages.write.layout import layout
 from dasktok.stages.write.manifest import checksum, make_manifest
 from dasktok.stages.write.merge import merge
 from dasktok.stages.write.mover import Mover
 from dasktok.stages.write.token_files import token_files
+from dasktok.stages.write.tokenizer_folder import tokenizer_folder
 from dasktok.stores import Join
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,13 @@ class Write:
         for file in files:
             output.check_fits(file.extent.tokens)
             for caution in output.format.cautions(file.extent):
-                log.warning("%s %s", file.stem, caution)
+                raise UsageError(f"{file.stem} {caution} The tokenizing is kept.")
 
         # In the order of publishing: a file's data comes before its indexes, and the manifest last.
         contents: dict[str, Content] = {}
         if shards.tokenizer:
             contents[output.base + TOKENIZER_ENDING] = [gzip.compress(shards.tokenizer, 1, mtime=0)]
+        contents |= tokenizer_folder(output, shards)
         grown = mover.finish(shards.shards) if mover else {}
         indexes = index_files(output, files, shards.provenance, run)
         tokens, targets = token_files(output, files, grown, run)
@@ -70,9 +71,13 @@ class Write:
             )
             for file, own, indexed in zip(files, targets, indexes, strict=True)
         ]
-        contents |= _folder_files(output, outputs, contents, shards.provenance.recipe["vocab_size"])
+        vocab_size = shards.provenance.recipe["vocab_size"]
+        check_nothing_crosses(output, outputs, vocab_size)
+        contents |= _folder_files(output, outputs, contents, vocab_size)
         contents |= {output.base + ending: rows for ending, rows in shards.lists.items() if rows}
         manifest = make_manifest(output, shards, outputs, contents, fingerprint)
+        if any("/" in name for name in contents):  # the first version of the manifest could name no file in a folder
+            manifest = replace(manifest, format_version=max(2, manifest.format_version))
         return Written(manifest, merge({**contents, output.base + ENDING: [manifest.to_json()]}, run, grown))
 
 
