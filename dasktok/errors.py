@@ -37,3 +37,17 @@ class Cancelled(DasktokError):
 
 class DatasetError(DasktokError):
     """A tokenized dataset is missing, damaged or in the way."""
+
+
+class BrokenLaw(DasktokError):
+    """Two counts that must agree do not, so dasktok itself has lost or misplaced something."""
+
+    def __init__(self, law: str, finding: str) -> None:
+        super().__init__(law, finding)
+
+    def __str__(self) -> str:
+        law, finding = self.args
+        return (
+            f'The check "{law}" failed. {finding} The fault lies in dasktok, not in your input, and nothing was '
+            "published. Please report this message with your command."
+        )

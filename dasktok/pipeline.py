@@ -12,8 +12,9 @@ from dasktok.shards import ShardSet
 from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, MiddleStage, Runtime, Stage, chained
 from dasktok.stages.count import Count
+from dasktok.stages.dedup.holdout import Holdout
 from dasktok.stages.dedup.stage import Dedup
-from dasktok.stages.limit import Limit
+from dasktok.stages.limit import Cut, Limit
 from dasktok.stages.load.stage import Load
 from dasktok.stages.mix.stage import Mix
 from dasktok.stages.pack.stage import Pack
@@ -24,7 +25,7 @@ from dasktok.stages.write.mover import moving
 from dasktok.stages.write.stage import Write, Written
 from dasktok.workspace import Identity, Plan
 
-MIDDLE_STAGES = (Limit, Dedup, Split, Mix, Shuffle, Count, Pack)
+MIDDLE_STAGES = (Limit, Dedup, Split, Holdout, Cut, Mix, Shuffle, Count, Pack)
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ class Pipeline:
     def identity(self) -> Identity:
         """Of the output. Each stage's fingerprint is a hash of the one before, its own options and its version."""
         description = dataclasses.replace(self.first.identity.description, options=self.first.recorded_options)
-        return Identity(functools.reduce(chained, self.stages, ""), description)
+        deciding = [stage for stage in self.stages if stage.options]
+        return Identity(functools.reduce(chained, deciding, ""), description, is_in_place=self.first.reads_its_output)
 
     def check(self) -> None:
         """Refuse now what would fail after all the work."""
         self.first.check_size()
         for stage in self.middle:
-            if isinstance(stage, Dedup):
+            if isinstance(stage, Dedup | Holdout):
                 stage.check(self.first)
 
     def _names_after(self, stage: Stage) -> list[str]:
@@ -65,17 +67,25 @@ class Pipeline:
             shards = self.first.run(plan, run if middle else before_writing)
             for stage in middle:
                 run.tracker.ahead = self._names_after(stage)
-                shards = stage.run(shards, before_writing if stage is middle[-1] else run)
+                after, changes = stage.run(shards, before_writing if stage is middle[-1] else run)
+                if not isinstance(stage, Split):  # which decides the sides
+                    after.check_sides(stage.name, shards)
+                shards = after.booked(stage.name, shards, changes)
             run.tracker.ahead = ()
             return shards, self.last.run(shards, run, fingerprint, mover)
 
 
 def pipeline_of(job: Job, python_input: Any = None, loading: Loading | None = None) -> Pipeline:
-    first: FirstStage
-    middle = [stage for kind in MIDDLE_STAGES if (stage := kind.of(job))]
-    if job.datasets:
-        first = Load(job, job.datasets, next(iter(middle), None))
-        first.announce()
-    else:
+    if not job.datasets:
         first = Append.of(job, python_input, loading) or Tokenize(Prepared(job, python_input, loading))
-    return Pipeline(first, middle)
+        return Pipeline(first, _middle(first.prepared.job))
+    load = Load(job, job.datasets, next(iter(_middle(job.replace(too_long="drop"))), None))
+    load.announce()
+    middle = _middle(load.job)
+    if holdout := Holdout.of_merge(load):  # before --dedup, so that of two equal documents the held-out one stays
+        middle.insert(sum(isinstance(stage, Limit) for stage in middle), holdout)
+    return Pipeline(load, middle)
+
+
+def _middle(job: Job) -> list[MiddleStage]:
+    return [stage for kind in MIDDLE_STAGES if (stage := kind.of(job))]

@@ -58,7 +58,7 @@ def identities(pipeline: Pipeline, workspace: Workspace, standing: Manifest | No
     earlier, _ = release_0_1.identities(dataclasses.replace(pipeline, first=first.earlier), workspace, first.manifest)
     first.check_follows(earlier)
     output = earlier if first.inputs == first.earlier.inputs else pipeline.identity
-    return dataclasses.replace(output, succeeds=earlier.fingerprint), first.identity
+    return dataclasses.replace(output, succeeds=earlier.fingerprint, is_in_place=True), first.identity
 
 
 def new_plan(pipeline: Pipeline, workspace: Workspace, shards: Identity, workers: int) -> Plan:

@@ -15,7 +15,6 @@ from dasktok.sources.release_0_1 import misread_file
 from dasktok.stages.base import Runtime
 from dasktok.stages.load.stage import Load
 from dasktok.stages.load.task import ColumnRead
-from dasktok.stages.tokenize.stats import Stats
 from dasktok.stored import fingerprint, hashed
 from dasktok.stores import Missing, store_for
 from dasktok.tokens import Tokens
@@ -32,9 +31,9 @@ def identities(pipeline: Pipeline, workspace: Workspace, standing: Manifest | No
     """Those of the job's output and of its shards, with 0.1's fingerprints where the store has work under them."""
     output, shards = pipeline.identity, pipeline.first.identity
     old_output, old_shards = _fingerprints(pipeline.first)
-    as_then = all(stage.name in _STAGES and stage.version == 1 for stage in pipeline.stages)
+    as_then = all(stage.name in _STAGES and stage.version == 1 for stage in pipeline.stages if stage.options)
     is_finished = standing and standing.fingerprint == old_output and as_then
-    is_begun = pipeline.first.version == 1 and workspace.store.stat(workspace.plan(old_shards))
+    is_begun = isinstance(pipeline.first, Load) and workspace.store.stat(workspace.plan(old_shards))
     if (is_finished or is_begun) and _was_misread(pipeline.first):
         return output, shards
     if is_finished:
@@ -71,11 +70,8 @@ def upgraded(plan: Plan, pipeline: Pipeline, run: Runtime) -> Plan:
         return plan
     folder, output = run.workspace.stage(plan.id), pipeline.first.output
     urls = run.workspace.find(RECORDS, below=f"{plan.id}/records")
-    if not output.format.keeps_empty:  # 0.1's --count took empty rows for documents
-        run.workspace.store.delete([url for url in urls if "-first" in url.rpartition("/")[2]])
     run.executor.call_groups("upgrade", _upgrade_record, [[(folder, url, output.dtype.name) for url in urls]])
-    # 0.1's fingerprint of the shards holds the share, so this plan is only ever found by a job with that very one.
-    plan = dataclasses.replace(plan, format_version=Plan.format_version, validation=output.validation)
+    plan = dataclasses.replace(plan, format_version=Plan.format_version)
     plan.save(run.workspace)
     return plan
 
@@ -83,17 +79,16 @@ def upgraded(plan: Plan, pipeline: Pipeline, run: Runtime) -> Plan:
 def _upgrade_record(folder: str, url: str, dtype: str) -> None:
     if not (old := load_sealed(url, dict)) or "stats" in old:
         return
-    is_tokenized = old["engine"] != "merge"
     try:
-        shards = tuple(_upgraded_shard(folder, old["name"], shard, dtype, is_tokenized) for shard in old["shards"])
+        shards = tuple(_upgraded_shard(folder, old["name"], shard, dtype) for shard in old["shards"])
     except Missing:  # the task will find its record damaged, and run again
         return
-    stats = msgspec.convert(old, Stats) if is_tokenized else [ColumnRead(*each) for each in old["read"]]
+    stats = [ColumnRead(*each) for each in old["read"]]
     attachments = msgspec.convert(old["skipped"], tuple[Blob, ...])
     store_for(url).write(url, [sealed(Record(old["name"], old["run_id"], stats, shards, attachments))])
 
 
-def _upgraded_shard(folder: str, record: str, old: dict[str, Any], dtype: str, is_tokenized: bool) -> Shard:
+def _upgraded_shard(folder: str, record: str, old: dict[str, Any], dtype: str) -> Shard:
     table = msgspec.msgpack.decode(read_piece(Blob(**old["table"]).piece(folder)))
     columns = [
         Tokens(np.empty(0, dtype), np.frombuffer(lengths, "<i4"), np.frombuffer(sequences, "<i4"))
@@ -102,8 +97,6 @@ def _upgraded_shard(folder: str, record: str, old: dict[str, Any], dtype: str, i
     names = {fields.ROW: "rows", fields.LINE: "lines", fields.NUMBER: "numbers"}
     others = {field: np.frombuffer(table[name], "<i8") for field, name in names.items()}
     others[fields.HELD_OUT] = np.frombuffer(table["held_out"], "?")
-    if is_tokenized:
-        others[fields.TEXT_HASH] = np.zeros(len(others[fields.ROW]), np.uint64)  # never looked at: see `upgraded`
     if table["row_ids"]:
         others[fields.ROW_ID] = np.array(table["row_ids"], object)
     blob = write_blob(folder, int(record.partition("-")[0]), ".table", [pack_table([Documents.of(columns, others)])])

@@ -29,7 +29,6 @@ from dasktok.progress.events import listening
 from dasktok.progress.logs import LogFiles, keeping_logs, noting_warnings, relaying
 from dasktok.progress.scope import raise_if_cancelled
 from dasktok.progress.tracker import Tracker
-from dasktok.reading.account import account
 from dasktok.reading.report import Report, make_report
 from dasktok.shards import ShardSet
 from dasktok.stages.base import Runtime
@@ -87,7 +86,7 @@ def _facts(job: Job, pipeline: Pipeline) -> dict[str, str]:
 
 
 def _settle(tracker: Tracker, manifest: Manifest) -> None:
-    tracker.settle(manifest.documents, manifest.tokens, manifest.bytes_read, account(manifest, manifest.columns[0]))
+    tracker.settle(manifest.documents, manifest.tokens, manifest.bytes_read, manifest.ledger.account())
 
 
 def _redoes(job: Job, pipeline: Pipeline) -> bool:
@@ -123,7 +122,7 @@ class _Run:
         replaceable(workspace, self.output, self.pipeline.last.first_names(), overwrite)
         workspace.remove_scratch()
         workspace.store.probe(f"{workspace.scratch()}/0.head")
-        if plan:
+        if plan and self.pipeline.first.adopts(plan):
             log.info("Resuming   the run in %s", workspace.folder)
         else:
             plan = new_plan(self.pipeline, workspace, self.shards, self.cluster.size)

@@ -21,15 +21,17 @@ LAYERS = [
     {"planning", "reading"},
     {"row_steps"},
     {"execution", "shards"},
-    {"clusters", "engines", "sources", "workspace"},
+    {"clusters", "engines", "sources"},
+    {"workspace"},
     {"tokenizers"},
     {"formats"},
     {"job"},
     {"stores"},
     {"order", "progress", "stored", "tokens"},
+    {"ledger"},
     {"errors"},
     {"markup"},
-    {"signals", "step", "tally", "units", "version"},
+    {"signals", "step", "units", "version"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 MODULES = {

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dasktok.errors import DatasetError
+import msgspec
+
+from dasktok.errors import DatasetError, StoreError
+from dasktok.ledger import Changes, Ledger, StageCounts
 from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, store_for
-from dasktok.tally import Tally
 
 ENDING = ".manifest.json"
 TOKENIZER_ENDING = ".tokenizer.json.gz"
@@ -16,6 +18,7 @@ SKIPPED_ENDING = ".skipped.jsonl"
 DROPPED_ENDING = ".dropped.jsonl"
 LIST_ENDINGS = SKIPPED_ENDING, DROPPED_ENDING
 FORMAT_VERSION = 2  # a dataset that release 0.1 can read has 1
+UNLIKE_SPLITS = "unlike_splits"  # the note of a merge whose sides do not follow from one share
 MOST_LEFT_OUT = 1000
 TOP_PATTERNS = 5
 
@@ -132,8 +135,11 @@ class Contents:
     target_tokens: int | None = None  # with a mask
     packs: int | None = None
     pack_length: int | None = None  # the most tokens in one
+    ledger: Ledger = Ledger()  # noqa: RUF009 - of the first column. The next seven are its sums
+    rows_read: int
+    rows_skipped: int
     rows_filtered: int  # the sum of the next two
-    dropped: dict[str, int] = field(default_factory=dict)  # these four: a Tally
+    dropped: dict[str, int] = field(default_factory=dict)
     unused: dict[str, int] = field(default_factory=dict)
     added: dict[str, int] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)
@@ -146,8 +152,6 @@ class Provenance:
     """The part that says what was read, and how it became tokens."""
 
     bytes_read: int  # of the inputs as stored; less than their sizes with --count
-    rows_read: int
-    rows_skipped: int
     rows_repaired: int
     engine: str
     options: dict[str, Any]
@@ -159,6 +163,7 @@ class Provenance:
     merged: tuple[Merged, ...] = ()
     one_recipe: bool = True  # whether `recipe` and `options` are true of every document
     warnings: tuple[str, ...] = ()
+    listing: StageCounts | None = None  # the files under the input: those found, left out by reason, and read
     files_left_out: int = 0
     left_out: tuple[str, ...] = ()  # the first of them
     chat: dict[str, str] | None = None  # a hash of the template with its variables, and the time that it was told
@@ -168,11 +173,32 @@ class Provenance:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest(Provenance, Contents):
-    @property
-    def tally(self) -> Tally:
-        """Release 0.1 gave no reasons."""
-        tally = Tally(self.dropped, self.unused, self.added, self.notes)
-        return tally + Tally({"filter": self.rows_filtered - tally.left_out})
+    def __post_init__(self) -> None:
+        """Brings what an earlier version stored up to date."""
+        if not self.ledger.stages and self.columns:
+            object.__setattr__(self, "ledger", self._ledger_of_sums())
+        if not self.options.get("max_length") or self.options.get("pack") == "concat":
+            self.options["too_long"] = None
+
+    def _ledger_of_sums(self) -> Ledger:
+        """Such a manifest does not count the empty documents that its format left out, and may give no reasons."""
+        reasons = {"bad": self.rows_skipped, **self.dropped, **self.unused}
+        reasons["filter"] = self.rows_filtered - sum(self.dropped.values()) - sum(self.unused.values())
+        changes, documents = Changes() + Changes(reasons, self.added, self.notes), self.columns[0].documents
+        rest = self.rows_read + changes.growth - documents
+        return Ledger.of("tokenize", self.rows_read, documents, changes + Changes({"empty": rest}, {"more": -rest}))
+
+    def split_share(self, column: str) -> float | None:
+        """The share of `--validation`, if that and a text in this column tell the text's side. Otherwise None."""
+        # A manifest with no ledger of its own split conversations by how they were stored, and merged any splits.
+        is_older = self.ledger.stages[-1].stage != "write" and (self.options.get("chat") or self.merged[1:])
+        is_by_text = (
+            column == self.columns[0].name and not is_older and not self.notes.keys() & {"moved", UNLIKE_SPLITS}
+        )
+        return self.options.get("validation") if is_by_text else None
+
+    def ledger_of(self, column: str) -> Ledger:
+        return self.ledger.leaving(next(each.documents for each in self.columns if each.name == column))
 
     def to_json(self) -> bytes:
         return encode(self, indent=1)
@@ -197,6 +223,26 @@ def read_manifest(prefix: str) -> Manifest | None:
     return manifest
 
 
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Files(msgspec.Struct):
+    """What the manifest of every version has."""
+
+    dasktok_version: str
+    files: list[_Named]
+
+
+def files_of(prefix: str) -> set[str]:
+    """The addresses of the manifest at this prefix and of its files. It is empty if there is no such manifest."""
+    try:
+        listed = msgspec.json.decode(store_for(prefix).read(prefix + ENDING), type=_Files)
+    except (StoreError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return set()
+    return {prefix + ENDING, *(f"{prefix.rpartition('/')[0]}/{file.name}" for file in listed.files)}
+
+
 def _contradicted(manifest: Manifest) -> str | None:
     """The first key that has its type, but not what readers rely on."""
     outputs, columns = manifest.outputs, manifest.columns
@@ -207,6 +253,7 @@ def _contradicted(manifest: Manifest) -> str | None:
         "packs": all(bool(each.packs) == bool(manifest.pack_length) for each in outputs),
         "target_tokens": all((each.target_tokens is None) == (manifest.target_tokens is None) for each in outputs),
         "columns": {each.name for each in columns} == {each.column for each in outputs},
+        "ledger": manifest.ledger.is_balanced,
         "inputs": manifest.inputs and all(len(each.tokens) == len(columns) for each in manifest.inputs),
     }
     return next((key for key, is_sound in sound.items() if not is_sound), None)

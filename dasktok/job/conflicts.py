@@ -14,6 +14,8 @@ def refuse_conflicts(job: Job) -> None:
         "--min-length is above --max-length, so no document would be left.": lengths.pack != "concat"
         and (lengths.min_length or 0) > (lengths.max_length or 2**63),
         "--max-length can be 2^24 at most with --pack.": lengths.pack and (lengths.max_length or 0) > 1 << 24,
+        "--append keeps the dataset's documents, and --overwrite replaces them. Give only one of the two "
+        "(--no-append overrules a variable or dasktok.yaml).": job.output.append and job.output.overwrite,
         ONE_COLUMN: limited and columns[1:],
         "--count cannot go with --dedup, which has to see every document. De-duplicate first, and then take a part "
         "with `merge --train-tokens`.": job.selection.count and (job.selection.dedup or job.selection.dedup_against),

@@ -1,8 +1,8 @@
 """Every option, in the group of the code that uses it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from dasktok.errors import UsageError
 from dasktok.job.option import (
@@ -214,12 +214,18 @@ class LengthOptions:
         None, whole_count, "drop a document of fewer tokens", metavar="N")
     max_length: int | None = option(
         None, whole_count, "the most tokens in a document, and in a pack", metavar="N")
-    too_long: str = option(
-        "truncate", one_of("truncate", "drop", "split"),
-        "what becomes of a longer document: truncate (default), drop or split", metavar="ACTION")
+    too_long: str | None = option(
+        None, one_of("split", "drop", "truncate"),
+        "what becomes of a longer document: split, drop or truncate (split; drop for conversations)", metavar="ACTION")
     pack: str | None = option(
         None, packing, "make rows of at most --max-length: of whole documents (fit, or a bare --pack), or by "
         "cutting the stream (concat)", metavar="HOW", bare="fit")
+
+    def settled(self, is_chat: bool) -> Self:
+        """With the default of `too_long`, which loses no token of a text and trains on no part of an answer."""
+        if not self.max_length or self.too_long or self.pack == "concat":
+            return self
+        return replace(self, too_long="drop" if is_chat else "split")
 
 
 @dataclass(frozen=True)
@@ -239,7 +245,7 @@ class SelectionOptions:
     decontaminate: tuple[str, ...] = option(
         (), texts, "drop documents that share 13 words in a row with these benchmarks", metavar="SRC")
     benchmark_columns: tuple[str, ...] = option(
-        (), texts, "each text in these of their columns is an item (all)", metavar="NAME")
+        (), texts, "the columns of their rows whose texts are looked for (all)", metavar="NAME")
     dedup: bool = option(
         False, switch, "keep only the first of the documents with equal ids")
     dedup_against: tuple[str, ...] = option(

@@ -10,12 +10,12 @@ import numpy as np
 
 from dasktok.engines import Encoder
 from dasktok.errors import InputError, UsageError
+from dasktok.ledger import Changes
 from dasktok.planning.prepare import Prepared
 from dasktok.planning.token_warnings import TokenWarnings, doubled_ends
 from dasktok.row_steps import Made
 from dasktok.shards import Documents, fields
 from dasktok.sources import BadRow, Batch, Span, owned_bytes, read, read_in_memory
-from dasktok.tally import Tally
 from dasktok.tokens import running_total, text_size
 
 PLACES = 48
@@ -39,7 +39,7 @@ class Sample:
     first_document: Documents | None = None
     rows: float = 0
     unmatched: float = 0  # of them, by --where
-    tally: Tally = field(default_factory=Tally)  # unweighted
+    changes: Changes = field(default_factory=Changes)  # unweighted
 
     def first(self, count: int) -> "Sample":
         share = min(1.0, count / max(1.0, self.documents))
@@ -69,7 +69,7 @@ def sample(prepared: Prepared) -> Sample:
             made = _made(prepared, encoder, span, batch)
             rows, documents = rows + len(batch.rows), documents + len(made.documents)
             tokens += [made.documents.extent(column).tokens for column in made.documents.columns]
-            found.tally += made.tally
+            found.changes += made.changes
             for column in made.encoded:
                 unknown = encoder.token_stats.of(column)[0] if encoder.token_stats else 0
                 doubled = doubled_ends(column, tokenizer.recipe.eod_id)

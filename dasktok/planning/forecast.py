@@ -12,6 +12,7 @@ from dasktok.planning.estimate import Sample, sample
 from dasktok.planning.example import example, example_lines
 from dasktok.planning.partitions import unpacked_files
 from dasktok.planning.prepare import Prepared
+from dasktok.row_steps import splits_late
 from dasktok.shards import fields
 from dasktok.tokenizers import Decoder
 from dasktok.tokenizers.chat import doubts
@@ -88,7 +89,7 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
     source, spec, shuffle = prepared.source, prepared.output, prepared.job.selection.shuffle
     found = sample(prepared)
     found.warnings.warn()
-    for doubt in doubts(found.tally.notes):
+    for doubt in doubts(found.changes.notes):
         log.warning("In a sample of the input: %s", doubt)
     _warn_of_empty_sides(found, prepared)
     first = found.first_document
@@ -126,7 +127,12 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
 def _copies(prepared: Prepared) -> float:
     """Of the output, that lie in the store at once. On a disk the merge needs only room for what is on its way."""
     job, spec = prepared.job, prepared.output
-    stages = job.selection.shuffle, job.selection.dedup or job.selection.dedup_against, job.lengths.pack
+    stages = (
+        job.selection.shuffle,
+        job.selection.dedup or job.selection.dedup_against,
+        splits_late(job),
+        job.lengths.pack,
+    )
     moves = os.path.isabs(spec.prefix) and not isinstance(spec.format, RowFormat)
     return 1 + sum(map(bool, stages)) + (0.2 if moves else 1)
 

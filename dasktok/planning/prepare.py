@@ -11,7 +11,7 @@ from dasktok.errors import UsageError
 from dasktok.formats import FORMATS
 from dasktok.formats.output import OutputSpec, check_holds
 from dasktok.job import Job, as_flag
-from dasktok.row_steps import Limits, RowSteps
+from dasktok.row_steps import Limits, RowSteps, splits_late
 from dasktok.sources import Reading, Source, Transform, check, in_memory_source, resolve
 from dasktok.sources.benchmarks import Benchmark, read_benchmarks
 from dasktok.sources.staged import staged_tokenizer
@@ -34,6 +34,7 @@ def completed(job: Job) -> Job:
     """The job with its format's defaults filled in, and a prefix that means the same on every worker."""
     if job.chat.enabled:  # the template alone decides the text
         job = job.replace(**TEMPLATE_DECIDES, tokenizer_from=job.text.tokenizer_from or "transformers")
+    job = dataclasses.replace(job, lengths=job.lengths.settled(job.chat.enabled))
     format, given = FORMATS[job.output.format], job.recorded()
     if job.text.split_sentences and not format.keeps_sequences:
         raise UsageError(f"--format {format.name} cannot mark sentences. Drop --split-sentences, or use megatron.")
@@ -130,8 +131,12 @@ class Prepared:
     def steps(self) -> RowSteps:
         """All but the benchmarks, which a run first has to store."""
         splitter = Splitter.of(self.job.text) if self.job.text.split_sentences else None
-        skips, limits = self.reading.on_bad_row == "skip", Limits.of(self.job.lengths)
-        return RowSteps(self.output.dtype.name, splitter, skips, self.chat, limits=limits)
+        limits = self.limits and (self.limits.before_splitting if splits_late(self.job) else self.limits)
+        return RowSteps(self.output.dtype.name, splitter, self.reading.on_bad_row == "skip", self.chat, limits=limits)
+
+    @property
+    def limits(self) -> Limits | None:
+        return Limits.of(self.job.lengths)
 
 
 def _announce(source: Source, noun: str | None) -> None:

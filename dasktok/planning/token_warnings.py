@@ -39,23 +39,23 @@ class TokenWarnings:
     def warn(self, is_final: bool = True) -> None:
         if not is_final and self.tokens < ENOUGH_TOKENS:
             return
+        for kind, message in self.messages().items():
+            if kind not in self._given:
+                self._given.add(kind)
+                log.warning("%s", message)
+
+    def messages(self) -> dict[str, str]:
+        messages = {}
         if self.unknown > UNKNOWN_SHARE * self.tokens:
-            self._once(
-                "unknown",
+            messages["unknown"] = (
                 f"About {self.unknown / self.tokens:.1%} of the tokens are the unknown token of {self.recipe.tokenizer}"
                 ", so that text is lost. Choose a --tokenizer that covers it: a byte-level one, or one with byte "
-                "fallback, loses nothing.",
+                "fallback, loses nothing."
             )
         if self.doubled > DOUBLED_SHARE * self.documents:
             cause = "the texts end with it already. Drop --append-eod"
             if self.recipe.suffix_ids[-1:] == (self.recipe.eod_id,):
                 cause = "the tokenizer adds it by itself. Drop --append-eod, or add --no-add-special-tokens"
             share = self.doubled / self.documents
-            self._once(
-                "doubled", f"{share:.0%} of the documents end in two end tokens ({self.recipe.eod_id}): {cause}."
-            )
-
-    def _once(self, kind: str, message: str) -> None:
-        if kind not in self._given:
-            self._given.add(kind)
-            log.warning("%s", message)
+            messages["doubled"] = f"{share:.0%} of the documents end in two end tokens ({self.recipe.eod_id}): {cause}."
+        return messages

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from dasktok.ledger import Account
 from dasktok.progress.activity import WorkerActivity
-from dasktok.tally import Account
 
 Unit = Literal["input", "bytes", "tasks"]  # bytes of the input; other bytes, once all of that is done; or tasks
 

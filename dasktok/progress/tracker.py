@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dasktok.errors import Cancelled, DasktokError
+from dasktok.ledger import Account, Ledger
 from dasktok.progress.activity import Effort, Timeline, WorkerActivity
 from dasktok.progress.figures import Picture, QueueState, Reading, Snapshot, Unit
 from dasktok.progress.scope import spelt
-from dasktok.tally import Account, Tally
 
 RATE_WINDOW_SECONDS = 20.0
 STALLED_SECONDS = 10.0
@@ -41,8 +41,8 @@ class Tracker:
         self._finished: set[str] = set()
         self._history: collections.deque[tuple[float, int]] = collections.deque()
         self._input = Reading()
-        self._shards_reused = self._rows_read = self._rows_skipped = 0
-        self._tally = Tally()
+        self._shards_reused = 0
+        self._ledger = Ledger()
         self._account: Account = []
         self._workers: dict[str, WorkerActivity] = {}
         self._connected: int | None = None
@@ -74,8 +74,8 @@ class Tracker:
             self._in_hand.clear()
             self._history.clear()
             if unit == "input":
-                self._documents = self._tokens = self._shards_reused = self._rows_read = self._rows_skipped = 0
-                self._tally, self._account = Tally(), []
+                self._documents = self._tokens = self._shards_reused = 0
+                self._ledger, self._account = Ledger(), []
                 self._finished.clear()
                 self._timeline = Timeline()
 
@@ -125,14 +125,11 @@ class Tracker:
             self._tokens += tokens
             self._note_rate()
 
-    def count_rows(self, read: int, skipped: int, tally: Tally) -> None:
+    def count_rows(self, ledger: Ledger) -> None:
         """What became of a finished task's rows."""
         with self._lock:
-            self._rows_read += read
-            self._rows_skipped += skipped
-            self._tally += tally
-            kept = self._rows_read - self._rows_skipped + self._tally.growth
-            self._note_account(self._tally.account(self._rows_read, self._rows_skipped, kept))
+            self._ledger += ledger
+            self._note_account(self._ledger.account())
 
     def _note_account(self, account: Account) -> None:
         self._account = [(spelt(label), count) for label, count in account]

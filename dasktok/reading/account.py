@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dasktok.formats.manifest import DROPPED_ENDING, Column, Manifest, Merged, Overlap
-from dasktok.tally import COPIES_OF, Account
+import msgspec
+
+from dasktok.formats.manifest import DROPPED_ENDING, Merged, Overlap
+from dasktok.ledger import COPIES_OF, KEY, LACKING, Account, Changes, Ledger
 from dasktok.units import counted
 
-
-def account(manifest: Manifest, column: Column) -> Account:
-    return manifest.tally.account(manifest.rows_read, manifest.rows_skipped, column.documents)
+SHOWN_KEYS = 8
 
 
 def account_lines(entries: Account) -> list[str]:
@@ -19,26 +19,54 @@ def account_lines(entries: Account) -> list[str]:
 
 def findings(
     prefix: str,
-    dropped: Mapping[str, int],
-    notes: Mapping[str, int],
+    stages: Sequence[dict[str, Any]],
     benchmarks: Sequence[dict[str, Any]],
     sources: Sequence[dict[str, Any]],
 ) -> dict[str, list[str]]:
     """What lies behind the account, as lines under a heading."""
+    ledger = msgspec.convert({"stages": stages}, Ledger)
+    changes = ledger.changes
     sections = {
-        "Cut": _cuts(notes),
-        "Duplicates": _duplicates(dropped.get("duplicate", 0), notes),
+        "No text": _lacking(changes.notes),
+        "Cut": _cuts(ledger),
+        "Duplicates": _duplicates(changes.dropped.get("duplicate", 0), changes.notes),
+        "Held out": _moved(changes.notes),
         "Benchmarks": _overlaps([Overlap(**each) for each in benchmarks], prefix),
         "Sources": _sources([Merged(**each) for each in sources]),
     }
     return {heading: own for heading, lines in sections.items() if (own := list(lines))}
 
 
-def _cuts(notes: Mapping[str, int]) -> Iterator[str]:
+def stages_of(ledger: Ledger) -> list[dict[str, Any]]:
+    """The ledger as `--json` has it."""
+    return list(msgspec.to_builtins(ledger.stages))
+
+
+def _lacking(notes: Mapping[str, int]) -> Iterator[str]:
+    keys = sorted((-count, name.removeprefix(KEY)) for name, count in notes.items() if name.startswith(KEY))
+    columns = {name.removeprefix(LACKING): count for name, count in notes.items() if name.startswith(LACKING)}
+    yield from (f"{counted(count, 'row')} with no key {name!r}, counted as empty" for name, count in columns.items())
+    if keys:
+        yield "Their keys: " + ", ".join(f"{key!r} ({-count:,})" for count, key in keys[:SHOWN_KEYS])
+
+
+def _moved(notes: Mapping[str, int]) -> Iterator[str]:
+    if moved := notes.get("moved"):
+        yield f"{counted(moved, 'document')} moved to the validation side, which has an equal one"
+
+
+def _cuts(ledger: Ledger) -> Iterator[str]:
+    notes = ledger.changes.notes
+    cut_at = next(
+        (at for at, each in enumerate(ledger.stages) if each.changes.notes.keys() & {"truncated", "split"}), 0
+    )
+    later = sum((each.changes for each in ledger.stages[cut_at + 1 :]), Changes())
+    when = ", counted before later steps dropped documents" if later.filtered or later.unused else ""
     if truncated := notes.get("truncated"):
-        yield f"{counted(truncated, 'document')} truncated, by {counted(notes['truncated_tokens'], 'token')} in all"
+        tokens = counted(notes["truncated_tokens"], "token")
+        yield f"{counted(truncated, 'document')} truncated, by {tokens} in all{when}"
     if split := notes.get("split"):
-        yield f"{counted(split, 'document')} split at --max-length"
+        yield f"{counted(split, 'document')} split at --max-length{when}"
     if remainder := notes.get("remainder_tokens"):
         yield f"{counted(remainder, 'token')} after the last full pack left out"
 

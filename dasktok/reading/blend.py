@@ -107,10 +107,8 @@ def _side(part: Location) -> str:
     column, split = next(iter(part.parts()), (None, None))
     if not (split and (manifest := part.manifest)):
         return "without a validation side"
-    # A side follows from the first column's text and the share. A manifest does not tell what split its conversations.
-    is_by_text = column == manifest.columns[0].name and not manifest.options.get("chat")
-    is_by_share = is_by_text and not manifest.notes.get("unlike_splits")
-    rule = f"--validation {manifest.options.get('validation')}" if is_by_share else f"the split of {part.prefix} alone"
+    share = manifest.split_share(column or "")
+    rule = f"--validation {share}" if share else f"the split of {part.prefix} alone"
     return f"the {'held-out' if split == 'valid' else 'training'} side of {rule}"
 
 

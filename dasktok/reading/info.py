@@ -8,8 +8,8 @@ from typing import Any
 
 from dasktok.formats.manifest import Manifest
 from dasktok.job import MERGE_STEPS, OPTIONS, as_flags
-from dasktok.markup import render
-from dasktok.reading.account import Account, account, account_lines, findings
+from dasktok.markup import one_line, render
+from dasktok.reading.account import Account, account_lines, findings, stages_of
 from dasktok.reading.lengths import Index, Lengths, lengths_of
 from dasktok.reading.locate import Location
 from dasktok.reading.trainer_lines import trainer_lines
@@ -50,6 +50,7 @@ class Info:
     made: str | None = None
     warnings: list[str] | None = None
     dropped: dict[str, int] | None = None
+    ledger: list[dict[str, Any]] | None = None
     account: Account | None = None
     notes: dict[str, int] | None = None
     benchmarks: list[dict[str, Any]] | None = None
@@ -57,7 +58,7 @@ class Info:
 
     @property
     def _title(self) -> str:
-        return f"{self.dataset}: {counted(self.documents, 'document')}, {readable_count(self.tokens)} tokens"
+        return f"{one_line(self.dataset)}: {counted(self.documents, 'document')}, {readable_count(self.tokens)} tokens"
 
     def _facts(self) -> Iterator[tuple[str, str | Bars]]:
         each = f", {self.bytes_per_token:.2f} bytes of text for each" if self.bytes_per_token else ""
@@ -83,11 +84,11 @@ class Info:
                 )
             if not any(each["tokens_asked"] for each in self.merged or ()):  # a mix has its own shares
                 yield "Inputs", self._input_bars(self.tokens_by_input)
-            yield "Tokenizer", self.recipe or ""
+            yield "Tokenizer", one_line(self.recipe or "")
             yield "Options", " ".join(as_flags(name, value) for name, value in (self.options or {}).items())
             yield "Made", self.made or ""
         for warning in self.warnings or ():
-            yield "Warning", warning
+            yield "Warning", one_line(warning)
         for trainer, lines in self.trainers.items():
             yield f"For {trainer}", lines
 
@@ -96,12 +97,12 @@ class Info:
             yield "Rows", "\n".join(account_lines(self.account))
         else:
             yield "Rows", f"{rows['read']:,} read: {rows['with_text']:,} with text, {rows['empty']:,} empty"
-        found = findings(self.dataset, self.dropped or {}, self.notes or {}, self.benchmarks or (), self.merged or ())
-        yield from ((heading, "\n".join(lines)) for heading, lines in found.items())
+        found = findings(self.dataset, self.ledger or (), self.benchmarks or (), self.merged or ())
+        yield from ((heading, "\n".join(map(one_line, lines))) for heading, lines in found.items())
 
     def _input_bars(self, tokens: dict[str, int]) -> Bars:
         largest = sorted(tokens.items(), key=lambda item: -item[1])
-        rows = [("/".join(name.split("/")[-2:]), count) for name, count in largest[:SHOWN_INPUTS]]
+        rows = [(one_line("/".join(name.split("/")[-2:])), count) for name, count in largest[:SHOWN_INPUTS]]
         if rest := largest[SHOWN_INPUTS:]:
             rows.append((f"{len(rest):,} more", sum(count for _, count in rest)))
         return _bars(rows)
@@ -178,7 +179,8 @@ def _with_manifest(info: Info, location: Location, part: Location, manifest: Man
         recipe=recipe.describe() if manifest.one_recipe else f"{recipe.tokenizer}, by no single recorded recipe",
         warnings=list(manifest.warnings),
         dropped=manifest.dropped,
-        account=account(manifest, column),
+        ledger=stages_of(ledger := manifest.ledger_of(column.name)),
+        account=ledger.account(),
         notes=manifest.notes,
         benchmarks=[dataclasses.asdict(each) for each in manifest.benchmarks],
         merged=[dataclasses.asdict(each) for each in manifest.merged],

@@ -8,8 +8,8 @@ import numpy as np
 
 from dasktok.formats import FORMATS, Extent
 from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
-from dasktok.markup import Shown
-from dasktok.reading.account import Account, account, account_lines, findings
+from dasktok.markup import Shown, one_line
+from dasktok.reading.account import Account, account_lines, findings, stages_of
 from dasktok.reading.locate import Location
 from dasktok.reading.trainer_lines import trainer_lines
 from dasktok.units import counted, readable_count, readable_size, readable_time
@@ -40,7 +40,8 @@ class Report(Shown):
     warnings: list[str]
     trainers: dict[str, str]  # the lines that `info` prints
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)  # documents, by the reason
-    account: Account = dataclasses.field(default_factory=list)  # of the first column
+    ledger: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # these two: of the first column
+    account: Account = dataclasses.field(default_factory=list)
     notes: dict[str, int] = dataclasses.field(default_factory=dict)
     benchmarks: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     merged: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -57,7 +58,7 @@ class Report(Shown):
             tokens = f"{readable_count(column['tokens'])} tokens"
             lines.append(f"  {column['name']}: {counted(column['documents'], 'document')}{empty}, {tokens}")
         lines += [f"    {line}" for line in account_lines(self.account) if self.account[2:]]
-        found = findings(self.output_prefix, self.dropped, self.notes, self.benchmarks, self.merged)
+        found = findings(self.output_prefix, self.ledger, self.benchmarks, self.merged)
         lines += [f"  {line}" for own in found.values() for line in own]
         if self.rows_skipped:
             lines.append(f"  {counted(self.rows_skipped, 'bad row')} skipped: see {self.output_prefix}{SKIPPED_ENDING}")
@@ -74,7 +75,7 @@ class Report(Shown):
         lines += [*(f"  {url}" for url in shown), *(f"Warning: {text}" for text in self.warnings)]
         (trainer, own), *others = self.trainers.items()
         more = f" (`dasktok info` also has {' and '.join(name for name, _ in others)})" if others else ""
-        return "\n".join([*lines, "", f"# For {trainer}{more}:", own])
+        return "\n".join([*map(one_line, lines), "", f"# For {trainer}{more}:", own])
 
 
 def make_report(
@@ -114,7 +115,8 @@ def make_report(
         warnings=[*warnings, *manifest.warnings],
         trainers=trainer_lines([part], [part.portion(0)], np.dtype(manifest.dtype))[0],
         dropped=manifest.dropped,
-        account=account(manifest, manifest.columns[0]),
+        ledger=stages_of(manifest.ledger),
+        account=manifest.ledger.account(),
         notes=manifest.notes,
         benchmarks=[dataclasses.asdict(each) for each in manifest.benchmarks],
         merged=[dataclasses.asdict(each) for each in manifest.merged],

@@ -2,8 +2,9 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dasktok.engines import Encoder, Splitter
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import origins
 from dasktok.formats.manifest import Manifest
+from dasktok.ledger import Changes
 from dasktok.reading.locate import Location
 from dasktok.reading.token_file import TokenFile
 from dasktok.sources import BadRow, InputFile, Reading, Span, read
@@ -33,7 +35,8 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
         raise UsageError(f"{location.prefix} was made by Python code, which --against-source will not run again.")
     if manifest.options.get("chat"):
         raise UsageError(f"--against-source will not run the chat template of {location.prefix}. Verify it without.")
-    is_cut = any(name in manifest.notes for name in ("truncated", "remainder_tokens")) or "pieces" in manifest.added
+    if manifest.merged and _is_cut(manifest.ledger.stages[0].changes):
+        raise UsageError(f"{location.prefix} joins datasets whose documents were cut. Check each of those.")
     encoder = Encoder(Recipe.from_stored(manifest.recipe), spec, "reference")
     splitter = Splitter.of_options(manifest.options) if manifest.sentence_splitter else None
     sample = dict(_sample(manifest))
@@ -46,7 +49,7 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
             texts = splitter.split([cells[column]]) if splitter else [cells[column]]
             expected = encoder.encode(texts, file.index.dtype).ids
             found = file.documents(document, document + 1)[0]
-            if not (found.tobytes() in expected.tobytes() if is_cut else np.array_equal(found, expected)):
+            if not any(np.array_equal(found, each) for each in _pieces(expected, manifest.options, file, document)):
                 shared = min(len(found), len(expected))
                 at = int(np.argmax(np.append(found[:shared] != expected[:shared], True)))
                 raise DatasetError(f"{file.url}: document {document:,} differs from {place}, from its token {at:,} on.")
@@ -54,6 +57,25 @@ def compare_with_source(location: Location, files: Sequence[TokenFile]) -> int:
     if not compared:
         raise DatasetError(f"No document of {location.prefix} came from the rows that its input now holds.")
     return compared
+
+
+def _is_cut(changes: Changes) -> bool:
+    return "pieces" in changes.added or bool(changes.notes.keys() & {"truncated", "remainder_tokens"})
+
+
+def _pieces(ids: np.ndarray, options: Mapping[str, Any], file: TokenFile, document: int) -> Iterator[np.ndarray]:
+    """What the dataset's options can have made of a text's ids at this place."""
+    most = options.get("max_length")
+    if most and options.get("pack") == "concat":
+        # The rows of a side are all full, so a piece's place in its row tells whether a row's edge has cut it.
+        start, stop = file.index.bounds(document, document + 1).tolist()
+        size, cut_before, cut_after = stop - start, start % most == 0, stop % most == 0
+        places = range(len(ids) - size + 1) if cut_before else [0]
+        yield from (ids[at : at + size] for at in places if cut_after or at + size == len(ids))
+    elif most and options.get("too_long") == "split":
+        yield from (ids[at : at + most] for at in range(0, max(1, len(ids)), most))
+    else:
+        yield ids[:most] if options.get("too_long") == "truncate" else ids
 
 
 def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:

@@ -10,7 +10,7 @@ from dask.task_spec import Task
 
 from dasktok.errors import DasktokError, DatasetError, StoreError, UsageError
 from dasktok.formats.manifest import File, beside
-from dasktok.markup import Shown
+from dasktok.markup import Shown, one_line
 from dasktok.reading.locate import Location
 from dasktok.reading.source_check import compare_with_source
 from dasktok.reading.token_file import TokenFile
@@ -37,9 +37,11 @@ class Verdict(Shown):
 
     def __str__(self) -> str:
         if not self.ok:
-            return "\n  ".join([f"{self.dataset} FAILED:", *self.problems])
+            return "\n  ".join(map(one_line, [f"{self.dataset} FAILED:", *self.problems]))
         counts = f"{counted(self.documents, 'document')}, {readable_count(self.tokens)} tokens"
-        return "\n  ".join([f"{self.dataset} is sound: {counts}", *(f"checked {what}" for what in self.checked)])
+        return "\n  ".join(
+            [f"{one_line(self.dataset)} is sound: {counts}", *(f"checked {what}" for what in self.checked)]
+        )
 
 
 @dataclass(frozen=True)

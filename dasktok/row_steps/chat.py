@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.engines import Encoder
-from dasktok.tally import Tally
+from dasktok.ledger import Changes
 from dasktok.tokenizers.chat import Chat, Rendered, Unrenderable
 from dasktok.tokens import Cell, Tokens
 
@@ -28,7 +28,7 @@ def rendered(chat: Chat, cells: Sequence[Cell]) -> tuple[list[list[Rendered]], d
 
 def masked(
     chat: Chat, encoder: Encoder, documents: Sequence[Rendered], tokens: Tokens
-) -> tuple[Tokens, NDArray, Tally]:
+) -> tuple[Tokens, NDArray, Changes]:
     """`tokens` are those of the documents' texts alone."""
     bounds = tokens.bounds()
     mask = encoder.masker.mask(
@@ -45,4 +45,4 @@ def masked(
         sizes = np.diff(bounds)
         sizes[plain] += len(before) + len(after)
         tokens = Tokens(ids, sizes[sizes > 0].astype(np.int32), (sizes > 0).astype(np.int32))
-    return tokens, mask, Tally(notes={"no_stop_token": unclosed})
+    return tokens, mask, Changes(notes={"no_stop_token": unclosed})

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from dasktok.job import LengthOptions
+from dasktok.ledger import Changes
 from dasktok.shards import Documents, fields
-from dasktok.tally import Tally
 from dasktok.tokens import running_total
 
 
@@ -19,44 +19,67 @@ class Limits:
 
     @classmethod
     def of(cls, options: LengthOptions) -> Self | None:
-        most = None if options.pack == "concat" else options.max_length  # there, the packs do the cutting
-        return cls(options.min_length, most, options.too_long) if options.min_length or most else None
+        """The options must be `settled`."""
+        if options.max_length and options.too_long and options.pack != "concat":  # there, the packs do the cutting
+            return cls(options.min_length, options.max_length, options.too_long)
+        return cls(options.min_length) if options.min_length else None
 
-    def apply(self, documents: Documents) -> tuple[Documents, Tally]:
-        """What is cut may turn out too short, or have no target left."""
-        tally = Tally()
-        if self.most and (sizes := np.diff(documents.bounds(0)[1])).max(initial=0) > self.most:
-            documents, tally = self._shortened(documents, sizes, self.most)
-        if self.least:
-            documents, dropped = keeping(documents, np.diff(documents.bounds(0)[1]) >= self.least, "too_short")
-            tally += dropped
-        if fields.mask(0) in documents.fields:
-            documents, dropped = keeping(documents, _have_targets(documents), "no_target")
-            tally += dropped
-        return documents, tally
+    @property
+    def splits(self) -> bool:
+        return self.too_long == "split"
 
-    def _shortened(self, documents: Documents, sizes: np.ndarray, most: int) -> tuple[Documents, Tally]:
-        if self.too_long == "drop":
-            return keeping(documents, sizes <= most, "too_long")
-        long, places = int((sizes > most).sum()), np.arange(len(sizes))
-        if self.too_long == "truncate":
-            notes = {"truncated": long, "truncated_tokens": int(np.maximum(sizes - most, 0).sum())}
-            return documents.pieces(places, 0 * sizes, np.minimum(sizes, most)), Tally(notes=notes)
-        counts = np.maximum(1, -(-sizes // most))
-        places = np.repeat(places, counts)
-        starts = (np.arange(len(places)) - running_total(counts)[places]) * most
-        pieces = documents.pieces(places, starts, np.minimum(starts + most, sizes[places]))
-        return pieces, Tally(added={"pieces": len(places) - len(sizes)}, notes={"split": long})
+    @property
+    def before_splitting(self) -> "Limits":
+        return Limits(self.least) if self.splits else self
+
+    def apply(self, documents: Documents) -> tuple[Documents, Changes]:
+        """A document is kept or dropped whole, before it is cut. Only a piece with no target is dropped alone."""
+        documents, changes = keeping(documents, _sizes(documents) >= (self.least or 0), "too_short")
+        documents, untrained = keeping(documents, _have_targets(documents), "no_target")
+        changes += untrained
+        if not self.most or _sizes(documents).max(initial=0) <= self.most:
+            return documents, changes
+        shorten = {"drop": _dropped, "truncate": _truncated, "split": _split}[self.too_long]
+        documents, shortened = shorten(documents, _sizes(documents), self.most)
+        return documents, changes + shortened
 
 
-def keeping(documents: Documents, is_kept: np.ndarray, reason: str) -> tuple[Documents, Tally]:
+def _sizes(documents: Documents) -> np.ndarray:
+    return np.diff(documents.bounds(0)[1])
+
+
+def _dropped(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Documents, Changes]:
+    return keeping(documents, sizes <= most, "too_long")
+
+
+def _truncated(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Documents, Changes]:
+    """A conversation whose targets all lie past the limit is too long, and not merely truncated."""
+    starts = documents.pieces(np.arange(len(sizes)), 0 * sizes, np.minimum(sizes, most))
+    is_kept = _have_targets(starts)
+    lost = np.maximum(sizes - most, 0)[is_kept]
+    kept, changes = keeping(starts, is_kept, "too_long")
+    return kept, changes + Changes(notes={"truncated": int((lost > 0).sum()), "truncated_tokens": int(lost.sum())})
+
+
+def _split(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Documents, Changes]:
+    counts = np.maximum(1, -(-sizes // most))
+    places = np.repeat(np.arange(len(sizes)), counts)
+    starts = (np.arange(len(places)) - running_total(counts)[places]) * most
+    pieces = documents.pieces(places, starts, np.minimum(starts + most, sizes[places]))
+    kept, changes = keeping(pieces, _have_targets(pieces), "no_target")
+    return kept, changes + Changes(added={"pieces": int((counts - 1).sum())}, notes={"split": int((counts > 1).sum())})
+
+
+def keeping(documents: Documents, is_kept: np.ndarray, reason: str) -> tuple[Documents, Changes]:
     if is_kept.all():
-        return documents, Tally()
-    return documents.pick(np.flatnonzero(is_kept)), Tally({reason: int((~is_kept).sum())})
+        return documents, Changes()
+    return documents.pick(np.flatnonzero(is_kept)), Changes({reason: int((~is_kept).sum())})
 
 
 def _have_targets(documents: Documents) -> np.ndarray:
     """The first token does not count: nothing comes before it to predict it from."""
+    if fields.mask(0) not in documents.fields:
+        return np.ones(len(documents), bool)
     mask, bounds = documents[fields.mask(0)], documents.bounds(0)[1]
     edges = np.column_stack([bounds[:-1] + 1, bounds[1:]]).ravel()
     found = np.logical_or.reduceat(np.append(mask, [False, False]), edges)[::2] if len(edges) else mask[:0]

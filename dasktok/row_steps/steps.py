@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from dasktok.engines import Encoder, Splitter, UnencodableText
 from dasktok.job import Job
+from dasktok.ledger import Changes
 from dasktok.row_steps import chat
 from dasktok.row_steps.benchmarks import Benchmarks, Hit
 from dasktok.row_steps.lengths import Limits, keeping
 from dasktok.shards import Documents, fields
 from dasktok.sources import BadRow, Batch, Skipped, Span
-from dasktok.tally import Tally
 from dasktok.tokenizers.chat import Chat
 from dasktok.tokens import Cell, Tokens
 
@@ -28,7 +28,8 @@ class Made:
     batch: Batch  # without the rows that turned out bad
     encoded: tuple[Tokens, ...]  # each column as the engine gave it, before anything was cut or dropped
     documents: Documents
-    tally: Tally
+    changes: Changes
+    texts: list[Cell]  # for each row, the text that decides its side of a validation split
     hits: Sequence[Hit] = ()
 
     @functools.cached_property
@@ -40,6 +41,13 @@ class Made:
 def keeps_rows(job: Job) -> bool:
     """Whether each row that is read becomes one document, so that documents can be counted before they are encoded."""
     return not (job.chat.enabled or job.selection.decontaminate or Limits.of(job.lengths))
+
+
+def splits_late(job: Job) -> bool:
+    """Whether long documents are split in a stage of their own, because an earlier one has to see them whole."""
+    limits, selection = Limits.of(job.lengths), job.selection
+    compares = selection.dedup or selection.dedup_against or selection.validation or job.datasets
+    return bool(limits and limits.splits and compares)
 
 
 class _BadRows(Exception):
@@ -72,28 +80,32 @@ class RowSteps:
                 batch = dataclasses.replace(batch, skipped=in_order)
 
     def _made(self, encoder: Encoder, batch: Batch) -> Made:
-        texts, places, tally = batch.cells, np.arange(len(batch.rows)), Tally()
+        texts, places, changes = batch.cells, np.arange(len(batch.rows)), Changes()
+        deciding = texts[0]
         if self.chat:
             rows, bad, doubts = chat.rendered(self.chat, texts[0])
             if bad:
                 raise _BadRows(bad)
             rendered, barren = [each for row in rows for each in row], rows.count([])
+            deciding = [row[-1].text if row else "" for row in rows]
             texts, places = ([each.text for each in rendered],), np.repeat(places, list(map(len, rows)))
-            tally = Tally({"no_target": barren}, added={"turns": len(rendered) + barren - len(rows)}, notes=doubts)
+            changes = Changes(
+                {"no_target": barren}, added={"turns": sum(len(row) - 1 for row in rows if row)}, notes=doubts
+            )
         encoded = tuple(self._encoded(encoder, cells, places) for cells in texts)
         own = {fields.ROW: batch.rows[places], fields.LINE: batch.lines[places]}
         documents = Documents.of(encoded, own)
         if self.chat:
             tokens, mask, doubted = chat.masked(self.chat, encoder, rendered, encoded[0])
-            documents, tally = Documents.of([tokens], own | {fields.mask(0): mask}), tally + doubted
+            documents, changes = Documents.of([tokens], own | {fields.mask(0): mask}), changes + doubted
         hits = self.benchmarks.hits(batch, documents, bool(self.chat)) if self.benchmarks else {}
         if hits:
             documents, dropped = keeping(documents, ~np.isin(np.arange(len(documents)), list(hits)), "benchmark")
-            tally += dropped
+            changes += dropped
         if self.limits or self.chat:
             documents, limited = (self.limits or Limits()).apply(documents)
-            tally += limited
-        return Made(batch, encoded, documents, tally, list(hits.values()))
+            changes += limited
+        return Made(batch, encoded, documents, changes, deciding, list(hits.values()))
 
     def _encoded(self, encoder: Encoder, cells: list[Cell], places: NDArray[np.intp]) -> Tokens:
         try:

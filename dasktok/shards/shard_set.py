@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from dasktok.errors import InputError
+from dasktok.errors import BrokenLaw, InputError
 from dasktok.formats import Content, Extent
 from dasktok.formats.manifest import Provenance
+from dasktok.ledger import Changes, Ledger
 from dasktok.shards.pairs import numbered_through
 from dasktok.shards.shard import PlacedShard, size_of
 from dasktok.stored import fingerprint
-from dasktok.tally import Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class ShardSet:
     drawn: int | None = None  # with --count and --shuffle: their positions in the shuffled order are below this
     before_draw: Mapping[int, Extent] = field(default_factory=dict)  # of sources drawn from as they loaded
     validation: float | None  # the share by which they are on their sides
-    tally: Tally
+    ledger: Ledger  # of the stages so far
     # The first stage's report, which the others pass on.
     provenance: Provenance
     tokenizer: bytes  # its spec; empty if that is not known
@@ -33,13 +33,13 @@ class ShardSet:
     def documents(self) -> int:
         return sum(each.shard.extents[0].documents for each in self.shards)
 
-    def changed(self, shards: Sequence[PlacedShard], tally: Tally) -> Self:
-        """With other shards, each pair of which is numbered from 0, and the report of the stage that made them."""
+    def changed(self, shards: Sequence[PlacedShard]) -> Self:
+        """With other shards, each pair of which is numbered from 0."""
         placed, total = numbered_through(shards)
         after = replace(self, shards=placed, numbered=total)
         sizes = zip(self.provenance.merged, map(size_of, after.by_source()), strict=True)
         merged = tuple(replace(each, documents=size.documents, tokens=size.tokens) for each, size in sizes)
-        return replace(after, provenance=replace(self.provenance, merged=merged)).counting(tally, self)
+        return replace(after, provenance=replace(self.provenance, merged=merged))
 
     def by_source(self) -> list[list[PlacedShard]]:
         """The shards of each dataset of a merge."""
@@ -48,15 +48,29 @@ class ShardSet:
             sources[each.source].append(each)
         return sources
 
-    def counting(self, tally: Tally, before: "ShardSet") -> Self:
-        """An empty document that was dropped since `before` counts as dropped, and no longer as empty."""
+    def booked(self, stage: str, before: "ShardSet", changes: Changes) -> Self:
+        """With the stage that made these shards from `before` in the ledger. Raises if it has broken a law."""
+        ledger = before.ledger.then(stage, self.documents, changes)
         if not self.shards:
-            raise InputError(f"No document is left: {(self.tally + tally).reasons()}. Change those options.")
+            raise InputError(f"No document is left: {ledger.changes.reasons()}. Change those options.")
+        # An empty document that was dropped for another reason than that no longer counts as an empty row.
+        left_out = changes.dropped.get("empty", 0)
         columns = tuple(
-            replace(column, rows_empty=max(0, column.rows_empty - before._empty(at) + self._empty(at)))
+            replace(column, rows_empty=max(0, column.rows_empty - before._empty(at) + self._empty(at) + left_out))
             for at, column in enumerate(self.provenance.columns)
         )
-        return replace(self, tally=self.tally + tally, provenance=replace(self.provenance, columns=columns))
+        return replace(self, ledger=ledger, provenance=replace(self.provenance, columns=columns))
+
+    def check_sides(self, stage: str, before: "ShardSet") -> None:
+        """A stage may drop held-out tokens or repeat training ones, but no stage does both."""
+        gained, lost = self._tokens(False) - before._tokens(False), before._tokens(True) - self._tokens(True)
+        if gained > 0 and lost > 0:
+            raise BrokenLaw(
+                "Nothing crosses", f"The stage `{stage}` moved {lost:,} held-out tokens to the training side."
+            )
+
+    def _tokens(self, held_out: bool) -> int:
+        return size_of([each for each in self.shards if each.shard.held_out == held_out]).tokens
 
     def _empty(self, column: int) -> int:
         return sum(each.shard.empty[column] for each in self.shards)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dasktok.ledger import StageCounts
 from dasktok.stores import Entry, redacted
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
@@ -60,6 +61,7 @@ class Source:
     left_out: tuple[str, ...] = ()  # found in a folder or by a glob, but not taken for data
     dataset: DatasetOrigin | None = None
     in_memory: Any = None  # the driver's handle on an input that is a Python object
+    listing: StageCounts | None = None  # of its folders and patterns: the files found, left out by reason, and taken
 
     @property
     def size(self) -> int:

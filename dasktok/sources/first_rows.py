@@ -30,7 +30,7 @@ def check(source: Source, reading: Reading) -> None:
     smallest = heapq.nsmallest(1, source.files, key=lambda file: file.size)  # a broken link or a pointer, if any is
     for file in dict.fromkeys([*filled[:1], *filled[-1:], *smallest]):
         try:
-            _find_columns(file, replace(reading, warns=False), deadline)
+            _find_columns(file, replace(reading, is_trial=True), deadline)
         except OverLimit:
             continue
         except BadRow as bad:

@@ -15,6 +15,7 @@ from dasktok.sources.files import InputFile, Source
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.rows import Batch, Reading
+from dasktok.sources.readers.values import USUAL_ROWS, usual_keys
 
 ROWS_AT_ONCE = 1000
 
@@ -69,9 +70,14 @@ def read_in_memory(part: Any, span: Span, reading: Reading) -> Iterator[Batch]:
 
 def _bag_batches(items: Iterable[Any], span: Span, reading: Reading) -> Iterator[Batch]:
     batcher = Batcher(span, reading, has_lines=False)
-    for item in items:
+    first = list(itertools.islice(items := iter(items), USUAL_ROWS))
+    batcher.usual_keys = functools.cache(
+        lambda column: usual_keys((row for row in first if isinstance(row, dict)), column)
+    )
+    for item in itertools.chain(first, items):
         if batcher.row and batcher.row % ROWS_AT_ONCE == 0:
             yield batcher.take(batcher.row, span.start)
+        batcher.found += 1
         batcher.add(
             item if isinstance(item, dict) else {"messages" if reading.chat else reading.columns[0]: item}, batcher.row
         )

@@ -20,7 +20,7 @@ from dasktok.sources.readers.signs import SURE_SIGNS
 def misread_file(source: Source, reading: Reading) -> InputFile | None:
     """The first such file. It reads CSV files to their end, so ask only where work of 0.1 has been found."""
     files = () if source.in_memory else source.files
-    return next((file for file in files if file.size and _was_misread(file, replace(reading, warns=False))), None)
+    return next((file for file in files if file.size and _was_misread(file, replace(reading, is_trial=True))), None)
 
 
 def _was_misread(file: InputFile, reading: Reading) -> bool:

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import operator
 import os
+from dataclasses import replace
 
 from dasktok.errors import InputError, UsageError
 from dasktok.job import InputOptions, as_flag, suggestion
@@ -10,6 +12,7 @@ from dasktok.sources import listing
 from dasktok.sources.files import InputFile, Source
 from dasktok.sources.huggingface import resolution as huggingface
 from dasktok.sources.staged import staged_input
+from dasktok.sources.table_formats import refuse_tables_above
 from dasktok.stores import absolute, redacted, store_for
 
 
@@ -22,8 +25,16 @@ def resolve(options: InputOptions, output_prefix: str = "") -> Source:
             raise UsageError(f"{flag} applies to a Hugging Face dataset, but --input names plain files. Drop {flag}.")
     if options.revision and not any(part.dataset and part.dataset.commit for part in parts):
         raise UsageError("--revision applies to a dataset on the hub, but --input names a folder. Drop --revision.")
+    listings = [
+        replace(part.listing, went_out=len(part.files)).checked("No file is lost", f" files of {redacted(given)}")
+        for given, part in zip(options.paths, parts, strict=True)
+        if part.listing
+    ]
+    files = tuple(file for part in parts for file in part.files)
+    refuse_tables_above(file.url for file in files)
     return Source(
-        files=tuple(file for part in parts for file in part.files),
+        files=files,
+        listing=functools.reduce(operator.add, listings) if listings else None,
         left_out=tuple(url for part in parts for url in part.left_out),
         dataset=parts[0].dataset if len(parts) == 1 else None,
     )

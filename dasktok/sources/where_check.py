@@ -25,7 +25,7 @@ def check_where(files: Sequence[InputFile], reading: Reading, where: Where) -> N
     except UsageError as mistake:
         raise UsageError(f"{mistake}\nThe input's fields: {listed(_names(files, reading))}.") from None
     stand_in = (lambda row: None) if reading.whole_rows else None
-    reading = replace(reading, on_bad_row="skip", warns=False, chat=False, transform=stand_in)
+    reading = replace(reading, on_bad_row="skip", is_trial=True, chat=False, transform=stand_in)
     deadline, is_whole = time.monotonic() + SEARCH_SECONDS, False
     batches = (batch for file in files for batch in read(Span(0, file, 0, file.size), reading, DRIVER_LIMIT))
     with contextlib.suppress(InputError, OverLimit):  # the other checks, or the run, will say what is wrong

@@ -1,5 +1,6 @@
 """`--append`: the dataset is loaded, its new input files are tokenized, and later stages see one run's shards."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,13 +8,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats.manifest import ENDING, LIST_ENDINGS, Column, Input, Manifest, Provenance, combined_overlaps
 from dasktok.job import DatasetOptions, Job
 from dasktok.planning.prepare import Loading, Prepared
-from dasktok.shards import Documents, ShardSet, fields, numbered_through
+from dasktok.row_steps import splits_late
+from dasktok.shards import Documents, Pair, ShardSet, fields, numbered_through, pairs, read_pair
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime
+from dasktok.stages.dedup.keys import Hashing
 from dasktok.stages.load.stage import Load
 from dasktok.stages.sort.passes import sorted_shards
 from dasktok.stages.split import Split
@@ -21,6 +26,7 @@ from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stored import fingerprint
 from dasktok.stores import unpinned
 from dasktok.tokenizers.chat import doubts
+from dasktok.tokens import running_total
 from dasktok.units import counted
 from dasktok.workspace import Description, Identity, Plan, Workspace
 from dasktok.workspace.publishing import is_finished, standing_manifest
@@ -41,7 +47,7 @@ class Append(Tokenize):
         prepared = Prepared(job, None, loading, done={unpinned(each.source) for each in self.manifest.inputs})
         self._new = prepared.source.files
         self._old, gone = _as_listed(self.manifest.inputs, prepared.listed.files, self._new)
-        self._obstacle = _obstacle(job, self.manifest)
+        self._obstacle = _obstacle(prepared.job, self.manifest)
         if self._new and self._obstacle and gone:
             raise DatasetError(
                 f"{load.output.prefix} {self._obstacle}, so appending has to read all of its input again, and "
@@ -56,7 +62,7 @@ class Append(Tokenize):
     @classmethod
     def of(cls, job: Job, python_input: Any, loading: Loading | None) -> Self | None:
         """None without the flag, or without a dataset to append to."""
-        if not job.output.append or job.output.overwrite:
+        if not job.output.append:
             return None
         if python_input is not None:
             raise UsageError("--append tells new files from old ones, so it cannot take a Python object as input.")
@@ -112,10 +118,16 @@ class Append(Tokenize):
     def run(self, plan: Plan, run: Runtime) -> ShardSet:
         log.warning("A trainer's order depends on the dataset's size, so a run under way must keep to a copy of it.")
         self._load.save_survey(run.workspace)
-        if self._obstacle:
-            return super().run(plan, run)
-        apart = Runtime(run.workspace, run.executor, run.tracker)  # neither part's shards go straight to the output
-        new, old = super().run(plan, apart), self._load.run(self._load_plan, apart)
+        apart = Runtime(run.workspace, run.executor, run.tracker)  # no shard goes straight to the output
+        shards = super().run(plan, apart)
+        if not self._obstacle:
+            shards = self._after_the_old(shards, apart)
+        if not (self._job.selection.dedup or self._job.selection.dedup_against):  # which would drop the copies
+            _refuse_copies(shards, len(self._old), apart)
+        return shards
+
+    def _after_the_old(self, new: ShardSet, apart: Runtime) -> ShardSet:
+        old = self._load.run(self._load_plan, apart)
         if self._job.selection.shuffle or self._job.lengths.pack:
             old = self._in_order_of_rows(old, apart)
         rows, lines = (sum(getattr(each, what) for each in self.manifest.inputs) for what in ("rows", "lines"))
@@ -128,13 +140,15 @@ class Append(Tokenize):
             )
             for each in new.shards
         ]
-        tally = old.tally + new.tally
-        warnings = (*self.prepared.separator_warnings, *doubts(tally.notes))
+        ledger = old.ledger.as_one("tokenize") + new.ledger.as_one("tokenize")
+        of_parts = (*doubts(old.ledger.changes.notes), *doubts(new.ledger.changes.notes))
+        others = (each for each in (*self.manifest.warnings, *new.provenance.warnings) if each not in of_parts)
+        warnings = (*dict.fromkeys(others), *doubts(ledger.changes.notes))
         return replace(
             new,
             shards=[*old.shards, *following],
             numbered=old.numbered + new.numbered,
-            tally=tally,
+            ledger=ledger,
             provenance=replace(_joined(self.manifest, new.provenance), warnings=warnings),
             lists={ending: [*old.lists[ending], *new.lists.get(ending, ())] for ending in LIST_ENDINGS},
         )
@@ -147,6 +161,47 @@ class Append(Tokenize):
 
 def _by_row(documents: Documents) -> Documents:
     return documents | {fields.NUMBER: documents[fields.ROW]}
+
+
+def _refuse_copies(shards: ShardSet, old: int, run: Runtime) -> None:
+    """Refuse a new input file that gave the same documents as one of the first `old`, whatever its name or encoding."""
+    inputs = shards.provenance.inputs
+    alike = collections.defaultdict(list)
+    for at, each in enumerate(inputs):
+        alike[each.rows, each.tokens].append(at)
+    groups = [own for (_, tokens), own in alike.items() if any(tokens) and own[0] < old <= own[-1]]
+    if not groups:
+        return
+    firsts, hashing = running_total([each.rows for each in inputs]), Hashing("<u4", keeps_empty=False)
+    hashes = collections.defaultdict[int, list[int]](list)
+    for found in run.each("compare", _extreme_hashes, [(pair, firsts, hashing) for pair in pairs(shards.shards)]):
+        for file, extremes in found.items():
+            hashes[file] += extremes
+    for group in groups:
+        seen: dict[tuple[int, int], int] = {}
+        for at in filter(hashes.get, group):
+            if (original := seen.setdefault((min(hashes[at]), max(hashes[at])), at)) < old <= at:
+                raise _copy_of(inputs[at].source, inputs[original].source)
+
+
+def _extreme_hashes(pair: Pair, firsts: np.ndarray, hashing: Hashing) -> dict[int, list[int]]:
+    """For each input file, the least and the greatest hash of its documents here. `firsts` has their first rows."""
+    documents = read_pair(pair)
+    counted = hashing.counted(documents)
+    files, hashes = (
+        np.searchsorted(firsts, documents[fields.ROW][counted], "right") - 1,
+        hashing.hashes(documents)[counted, 0],
+    )
+    order = np.lexsort((hashes, files))
+    own, starts, counts = np.unique(files[order], return_index=True, return_counts=True)
+    return dict(zip(own.tolist(), hashes[order[np.column_stack([starts, starts + counts - 1])]].tolist(), strict=True))
+
+
+def _copy_of(new: str, old: str) -> DatasetError:
+    return DatasetError(
+        f"{new} seems to be {old} in a new place, and --append would add its documents a second time. "
+        f"Move it back, or leave it out with --exclude. {AFRESH}"
+    )
 
 
 def _check_can_grow(workspace: Workspace, manifest: Manifest) -> None:
@@ -173,10 +228,7 @@ def _as_listed(
         if file := now.get(unpinned(each.source)):
             files.append(file if file.name == each.source else replace(file, origin=each.source))
         elif moved := marks.get((each.source.rpartition("/")[2], each.size, each.version)):
-            raise DatasetError(
-                f"{moved.name} seems to be {each.source} in a new place, and --append would add its documents a second "
-                f"time. Move it back, or leave it out with --exclude. {AFRESH}"
-            )
+            raise _copy_of(moved.name, each.source)
         else:
             files.append(InputFile(each.source, each.size, each.version, each.row_range, each.options))
             gone.append(each.source)
@@ -186,11 +238,11 @@ def _as_listed(
 def _obstacle(job: Job, manifest: Manifest) -> str | None:
     """Why the dataset cannot give back its documents as tokenizing made them, and in that order."""
     shuffled, pack = job.selection.shuffle, job.lengths.pack
-    made = manifest.rows_read - manifest.rows_skipped + manifest.tally.growth
-    has_lost_empty = manifest.columns[0].documents < made
+    has_lost_empty = "empty" in manifest.ledger.changes.dropped
     obstacles = {
         "holds only what --count took": job.selection.count,
         "is cut into rows by --pack concat": pack == "concat",
+        "holds pieces of texts, which must be compared whole": splits_late(job) and "pieces" in manifest.added,
         "is reordered, and has several documents of one row": (shuffled or pack) and manifest.added,
         "has left out empty documents, which have a place in its order": has_lost_empty
         and (shuffled or manifest.columns[1:]),
@@ -206,7 +258,7 @@ def _joined(old: Provenance, new: Provenance) -> Provenance:
         sums: dict[str, Any] = {name: None if None in own else own[0] + own[1] for name, own in pairs.items()}
         return replace(Column(**sums), name=first.name)
 
-    summed = "bytes_read", "rows_read", "rows_skipped", "rows_repaired", "inputs"
+    summed = "bytes_read", "rows_repaired", "inputs"
     return replace(
         new,
         **{name: getattr(old, name) + getattr(new, name) for name in summed},

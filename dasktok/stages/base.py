@@ -6,12 +6,14 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from dasktok.execution import Executor
 from dasktok.formats.output import OutputSpec
+from dasktok.ledger import Changes
 from dasktok.progress.tracker import Tracker
 from dasktok.shards import PlacedShard, ShardSet
 from dasktok.sources import InputFile
 from dasktok.stored import fingerprint
 from dasktok.tokenizers import Recipe
 from dasktok.workspace import Identity, Plan, Workspace
+from dasktok.workspace.folder import FORMAT_VERSION
 
 T = TypeVar("T")
 
@@ -36,7 +38,7 @@ class Runtime:
 
     def folder(self, stage: "Stage", shards: ShardSet) -> str:
         """Where a stage keeps what it makes of these shards. A rerun with the same of both finds its records there."""
-        return self.workspace.stage(chained(shards.fingerprint, stage))
+        return self.workspace.stage(chained(f"{FORMAT_VERSION} {shards.fingerprint}", stage))
 
 
 class Stage(Protocol):
@@ -56,7 +58,8 @@ def chained(previous: str, stage: Stage) -> str:
 class MiddleStage(Stage, Protocol):
     """From shards to shards. Its class also has `of(job)`, which gives None for a job that does not ask for it."""
 
-    def run(self, shards: ShardSet, run: Runtime) -> ShardSet: ...
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+        """The new shards, and what was dropped or added, as counted where that was done."""
 
 
 class FirstStage(Stage, Protocol):
@@ -89,6 +92,9 @@ class FirstStage(Stage, Protocol):
         """Refuse now a token file that the store would refuse after all the work."""
 
     def plan(self, workers: int) -> Plan: ...
+
+    def adopts(self, plan: Plan) -> bool:
+        """Whether it can go on with this plan of an earlier run, which another version may have saved."""
 
     def most_tasks(self, plan: Plan) -> int: ...
 

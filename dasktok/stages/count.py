@@ -10,11 +10,12 @@ import numpy as np
 
 from dasktok.formats import FORMATS
 from dasktok.job import Job
+from dasktok.ledger import Changes
 from dasktok.row_steps import keeps_rows
-from dasktok.shards import Documents, ShardSet, fields, pairs
+from dasktok.row_steps.lengths import keeping
+from dasktok.shards import Documents, PlacedShard, ShardSet, fields, pairs, size_of
 from dasktok.stages.base import Runtime
 from dasktok.stages.mapping import changed_pairs
-from dasktok.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,22 @@ class Count:
     def options(self) -> Mapping[str, Any]:
         return {"count": self.count}
 
-    def run(self, shards: ShardSet, run: Runtime) -> ShardSet:
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
         """Only the pair in which the count ends is written again."""
-        kept, room = [], self.count
+        kept, changes, room = list[PlacedShard](), Changes(), self.count
         for pair in pairs(shards.shards):
             size = sum(each.shard.extents[0].documents - (not self.keeps_empty) * each.shard.empty[0] for each in pair)
-            if size > room:
-                changes = [(functools.partial(self._first, room), pair)] if room else []
-                kept += changed_pairs(self.name, changes, run.folder(self, shards), run, renumber=False)[0]
-                break
-            kept, room = [*kept, *pair], room - size
-        fewer = dataclasses.replace(shards, shards=kept)
-        return fewer.counting(Tally(unused={"count": shards.documents - fewer.documents}), shards)
+            if size <= room:
+                kept += pair
+            elif room > 0:
+                work = [(functools.partial(self._first, room), pair)]
+                first, changes = changed_pairs(self.name, work, run.folder(self, shards), run, renumber=False)
+                kept += first
+            else:
+                changes += Changes({"count": size_of(pair).documents})
+            room -= size
+        return dataclasses.replace(shards, shards=kept), changes
 
-    def _first(self, count: int, documents: Documents) -> tuple[Documents, Tally]:
+    def _first(self, count: int, documents: Documents) -> tuple[Documents, Changes]:
         counted = np.flatnonzero(self.keeps_empty | (documents[fields.sequences(0)] > 0))
-        return documents.pick(np.arange(counted[count - 1] + 1)), Tally()
+        return keeping(documents, np.arange(len(documents)) <= counted[count - 1], "count")

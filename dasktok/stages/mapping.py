@@ -2,46 +2,47 @@
 
 from collections.abc import Callable, Sequence
 
+from dasktok.ledger import Changes
 from dasktok.shards import Documents, Pair, PlacedShard, Record, ShardSet, pairs, read_pair, recorded, write_shards
 from dasktok.stages.base import Runtime, Stage
-from dasktok.tally import Tally
 
-Change = Callable[[Documents], tuple[Documents, Tally]]
+Change = Callable[[Documents], tuple[Documents, Changes]]
 
 
-def map_shards(stage: Stage, change: Change, shards: ShardSet, run: Runtime) -> ShardSet:
+def map_shards(stage: Stage, change: Change, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
     """New shards with `change` applied, which reports what it drops or adds. The documents are numbered anew."""
-    changes = [(change, pair) for pair in pairs(shards.shards)]
-    return shards.changed(*changed_pairs(stage.name, changes, run.folder(stage, shards), run))
+    work = [(change, pair) for pair in pairs(shards.shards)]
+    placed, changes = changed_pairs(stage.name, work, run.folder(stage, shards), run)
+    return shards.changed(placed), changes
 
 
 def changed_pairs(
-    name: str, changes: Sequence[tuple[Change, Pair]], folder: str, run: Runtime, renumber: bool = True
-) -> tuple[list[PlacedShard], Tally]:
-    calls = [(change, pair, renumber, folder, number, run.id) for number, (change, pair) in enumerate(changes)]
-    return shards_of_tasks(name, _map_task, calls, folder, run, [pair[0].source for _, pair in changes])
+    name: str, work: Sequence[tuple[Change, Pair]], folder: str, run: Runtime, renumber: bool = True
+) -> tuple[list[PlacedShard], Changes]:
+    calls = [(change, pair, renumber, folder, number, run.id) for number, (change, pair) in enumerate(work)]
+    return shards_of_tasks(name, _map_task, calls, folder, run, [pair[0].source for _, pair in work])
 
 
 def shards_of_tasks(
     name: str,
-    task: Callable[..., Record[Tally]],
+    task: Callable[..., Record[Changes]],
     calls: Sequence[tuple],
     folder: str,
     run: Runtime,
     sources: Sequence[int] = (),
-) -> tuple[list[PlacedShard], Tally]:
+) -> tuple[list[PlacedShard], Changes]:
     records = run.each(name, task, calls)
     shards = [
         PlacedShard(shard, folder, source=source)
         for record, source in zip(records, sources or [0] * len(records), strict=True)
         for shard in record.shards
     ]
-    return shards, sum((record.stats for record in records), Tally())
+    return shards, sum((record.stats for record in records), Changes())
 
 
-def _map_task(change: Change, pair: Pair, renumber: bool, folder: str, number: int, run_id: str) -> Record[Tally]:
-    def make() -> Record[Tally]:
-        documents, tally = change(read_pair(pair))
-        return Record(name, run_id, tally, tuple(write_shards(folder, number, [documents], renumber)))
+def _map_task(change: Change, pair: Pair, renumber: bool, folder: str, number: int, run_id: str) -> Record[Changes]:
+    def make() -> Record[Changes]:
+        documents, changes = change(read_pair(pair))
+        return Record(name, run_id, changes, tuple(write_shards(folder, number, [documents], renumber)))
 
-    return recorded(folder, name := f"{number:06}", Record[Tally], make)
+    return recorded(folder, name := f"{number:06}", Record[Changes], make)

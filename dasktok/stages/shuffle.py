@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from dasktok.job import Job
+from dasktok.ledger import Changes
 from dasktok.order import Order
 from dasktok.shards import Documents, ShardSet
 from dasktok.shards.fields import NUMBER
@@ -27,11 +28,11 @@ class Shuffle:
     def options(self) -> Mapping[str, Any]:
         return {"seed": self.seed}
 
-    def run(self, shards: ShardSet, run: Runtime) -> ShardSet:
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
         order = Order(self.seed, shards.numbered)
         marks = range((shards.drawn or order.total) + 1)
         placed = sorted_shards(self.name, shards.shards, _Positions(order), marks, run.folder(self, shards), run)
-        return dataclasses.replace(shards, shards=placed)
+        return dataclasses.replace(shards, shards=placed), Changes()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,11 +10,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from dasktok.job import Job
+from dasktok.ledger import Changes
 from dasktok.shards import Documents, ShardSet, pairs
 from dasktok.shards.fields import HELD_OUT, TEXT_HASH
 from dasktok.stages.base import Runtime
 from dasktok.stages.mapping import changed_pairs
-from dasktok.tally import Tally
 from dasktok.tokens import Cell, are_texts
 
 
@@ -25,24 +25,27 @@ class Split:
     name: ClassVar[str] = "split"
     version: ClassVar[int] = 1
     validation: float | None
+    is_chat: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        return None if job.datasets else cls(job.selection.validation)  # finished datasets keep their sides
+        return (
+            None if job.datasets else cls(job.selection.validation, job.chat.enabled)
+        )  # finished datasets keep their sides
 
     @property
     def options(self) -> Mapping[str, Any]:
-        return {"validation": self.validation}
+        return {"validation": self.validation} | ({"by": "rendered text"} if self.is_chat and self.validation else {})
 
-    def run(self, shards: ShardSet, run: Runtime) -> ShardSet:
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
         if shards.validation == self.validation:
-            return shards
-        changes = [(self._reassigned, pair) for pair in pairs(shards.shards)]
-        placed, _ = changed_pairs(self.name, changes, run.folder(self, shards), run, renumber=False)
-        return dataclasses.replace(shards, shards=placed, validation=self.validation)
+            return shards, Changes()
+        work = [(self._reassigned, pair) for pair in pairs(shards.shards)]
+        placed, _ = changed_pairs(self.name, work, run.folder(self, shards), run, renumber=False)
+        return dataclasses.replace(shards, shards=placed, validation=self.validation), Changes()
 
-    def _reassigned(self, documents: Documents) -> tuple[Documents, Tally]:
-        return self.assign(documents), Tally()
+    def _reassigned(self, documents: Documents) -> tuple[Documents, Changes]:
+        return self.assign(documents), Changes()
 
     def assign(self, documents: Documents) -> Documents:
         return documents | {HELD_OUT: documents[TEXT_HASH] < (self.validation or 0) * 2.0**64}

@@ -198,7 +198,10 @@ class Disk(Store):
         try:
             if self.begin_join(first, 2, first).streamed:
                 return False
-            self.commit_join(self.adopt_join(third, 2, second, first))
+            self.adopt_join(third, 2, second, first)
+            with self._explained("write", third):
+                _LOCAL.makedirs(os.path.dirname(third), exist_ok=True)
+                _rename(second, third)
         except StoreError:  # a fault of the disk itself will show again in the plain join
             return False
         finally:

@@ -96,3 +96,4 @@ class Identity:
     fingerprint: str
     description: Description
     succeeds: str | None = None  # the fingerprint of a dataset that it holds all of, and so may replace
+    is_in_place: bool = False  # whether it is made from the dataset that it replaces

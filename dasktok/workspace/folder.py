@@ -10,7 +10,7 @@ from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, Store, absolute, crc32, store_for
 
 T = TypeVar("T")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _ID = "[0-9a-f]{12}"
 _DRAFT = r"(\.[0-9a-f]{8}\.tmp)?"

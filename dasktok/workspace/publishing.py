@@ -1,15 +1,19 @@
 """The only step that touches final names, and the checks of what already stands under them."""
 
+import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dasktok.errors import DatasetError
-from dasktok.formats.manifest import ENDING, Manifest, beside, read_manifest
+from dasktok.formats.manifest import ENDING, Manifest, beside, files_of, read_manifest
 from dasktok.stored import Unreadable
 from dasktok.stores import Join
 from dasktok.workspace.description import Description, Identity
 from dasktok.workspace.folder import Workspace, load_sealed, sealed
 from dasktok.workspace.lease import Lease
+
+_NAME_CUT = re.compile("[_./]")  # what follows the prefix in the name of a dataset's file
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,11 @@ class Journal:
     """The final names that a publishing has begun to change. With no manifest, they are leftovers to be replaced."""
 
     names: tuple[str, ...]
+
+
+def files_being_published(workspace: Workspace) -> list[str]:
+    journal = load_sealed(workspace.journal, Journal)
+    return [beside(workspace.prefix, name) for name in (journal.names if journal else ())]
 
 
 def standing_manifest(workspace: Workspace, overwrite: bool) -> Manifest | None:
@@ -49,6 +58,11 @@ def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], ov
             f"Add {remedies} to replace it, or choose another --output-prefix."
         )
     journal = load_sealed(workspace.journal, Journal)
+    if journal and not manifest and workspace.store.stat(workspace.survey) and not (overwrite or output.is_in_place):
+        raise DatasetError(
+            f"A merge or an append was cut off while it replaced {workspace.prefix}, and {workspace.folder} holds the "
+            "only copy of its documents. Run that command again to finish it, or add --overwrite to give them up."
+        )
     listed = [
         *(journal.names if journal else ()),
         *(file.name for file in reversed(manifest.files if manifest else ())),
@@ -59,8 +73,19 @@ def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], ov
     for folder in dict.fromkeys(name[:at] for name in names for at, each in enumerate(name) if each == "/"):
         if (entry := workspace.store.stat(beside(workspace.prefix, folder))) and not entry.is_folder:
             raise DatasetError(f"{entry.url} is a file, and must be a folder. Choose another --output-prefix.")
+    whole, _, split = workspace.prefix.rpartition("_")
+    if (
+        split in ("train", "valid")
+        and not manifest
+        and any(f"_{split}" in url[len(whole) :] for url in files_of(whole))
+    ):
+        raise DatasetError(f"{workspace.prefix} names a side of the dataset {whole}. Choose another --output-prefix.")
+    others = functools.cache(files_of)
     for name in reversed(names):
         if name not in ours and (entry := workspace.store.stat(beside(workspace.prefix, name))):
+            prefixes = (entry.url[: cut.start()] for cut in _NAME_CUT.finditer(entry.url, workspace.prefix.rfind("/")))
+            if owner := next((each for each in prefixes if entry.url in others(each)), None):
+                raise DatasetError(f"{entry.url} belongs to the dataset {owner}. Choose another --output-prefix.")
             if entry.is_folder or not overwrite:
                 remedy = "Move it" if entry.is_folder else "Add --overwrite to replace it"
                 raise DatasetError(f"{entry.url} is in the way. {remedy}, or choose another --output-prefix.")

@@ -28,7 +28,16 @@ def manifest(prefix):
         assert stored["format_version"] == 2
         files, stored["format_version"] = [file for file in files if ".tokenizer/" not in file["name"]], 1
     merged = [{key: each[key] for key in ("size", "documents", "tokens")} for each in stored["merged"]]
-    for reasons in ("dropped", "unused", "added", "notes", "benchmarks", "chat"):  # `rows_filtered` has their sum
+    for reasons in (
+        "ledger",
+        "listing",
+        "dropped",
+        "unused",
+        "added",
+        "notes",
+        "benchmarks",
+        "chat",
+    ):  # `rows_filtered` has their sum
         stored.pop(reasons, None)
     defaults = json.loads(json.dumps({name: OPTIONS[name].default for name in OPTIONS.keys() - old_options()}))
     options = {name: value for name, value in stored["options"].items() if (name, value) not in defaults.items()}
@@ -67,7 +76,7 @@ def test_the_same_job_gives_the_same_bytes_and_manifest(client, name):
 
 
 @each_case
-def test_a_killed_run_resumes_with_its_shards(client, name):
+def test_a_killed_run_is_completed(client, name):
     prefix = f"killed/{name}/data"
     records = [
         json.loads(path.read_text().split("\n")[0]) for path in Path(f"{prefix}.shards").glob("*/records/*.json")
@@ -75,8 +84,9 @@ def test_a_killed_run_resumes_with_its_shards(client, name):
     status = dasktok.status(prefix)
     assert status.state == "stopped" and status.partitions_done > 0
     report = run(dasktok, CASES[name], prefix, client=client).report
-    assert report.shards_reused >= sum(len(record["shards"]) for record in records) > 0
-    assert (report.shards_written > 0) == (CASES[name].killed == "half-way")
+    if CASES[name].function == "merge":  # whose shards may be the only copy of a dataset
+        assert report.shards_reused >= sum(len(record["shards"]) for record in records) > 0
+        assert (report.shards_written > 0) == (CASES[name].killed == "half-way")
     assert digests(prefix) == digests(f"finished/{name}/data")
     assert manifest(prefix) == manifest(f"finished/{name}/data")
     assert not Path(f"{prefix}.shards").exists()

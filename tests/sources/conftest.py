@@ -1,12 +1,10 @@
-import logging
-
 import pytest
 
-from dasktok.progress.scope import attached
+from tests.sources import reading
 
 
 @pytest.fixture
-def warned(caplog):
-    """Gives dasktok's warnings so far, as one text."""
-    with attached(caplog.handler, logging.WARNING):
-        yield lambda: "\n".join(caplog.messages)
+def warned(monkeypatch):
+    """Gives the readers' warnings so far, as one text."""
+    monkeypatch.setattr(reading, "WARNINGS", [])
+    return lambda: "\n".join(reading.WARNINGS)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow.parquet as pq
 
 from dasktok import sources
 from dasktok.job import InputOptions
+
+WARNINGS = []
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Result:
     filtered: int = 0
     ids: list = field(default_factory=list)
     skipped: list = field(default_factory=list)  # (row, line, reason)
+    notes: Counter = field(default_factory=Counter)
 
 
 def resolve(*inputs, output_prefix="/nowhere/out", **options):
@@ -41,7 +45,7 @@ def read_all(source, columns=("text",), size=1 << 30, **options):
         assert sum(batch.stored_bytes for batch in batches) == sources.owned_bytes(span, reading)
         for batch in batches:
             for column, cells in zip(result.cells, batch.cells, strict=True):
-                assert len(cells) == len(batch.rows) == batch.rows_read - len(batch.skipped) - batch.filtered
+                assert len(cells) == len(batch.rows) == batch.ledger("").went_out
                 column += cells
             result.places += zip(
                 (batch.rows + rows_before).tolist(), (batch.lines + lines_before).tolist(), strict=True
@@ -50,7 +54,9 @@ def read_all(source, columns=("text",), size=1 << 30, **options):
                 (each.row + rows_before, each.line + lines_before, each.reason) for each in batch.skipped
             ]
             result.ids += batch.ids or []
-            result.filtered += batch.filtered
+            result.filtered += sum(map(len, batch.dropped.values()))
+            WARNINGS.extend(batch.warnings)
+            result.notes.update(batch.notes)
             result.repaired += batch.repaired
             result.lines_read += batch.lines_read
         rows_before += sum(batch.rows_read for batch in batches)

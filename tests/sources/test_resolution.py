@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from dasktok.errors import InputError, UsageError
@@ -57,9 +59,12 @@ def test_brackets_in_a_name_that_exists_are_no_pattern(tmp_path):
 def test_the_jobs_own_output_does_not_change_its_input(tmp_path, pattern):
     fill(tmp_path, "web.jsonl", "web_1.jsonl")
     before = resolve(tmp_path / pattern, output_prefix=tmp_path / "web")
-    fill(tmp_path, "web.manifest.json", "web.shards/plan.json", "web_text_document.bin", "web_text_document.idx")
-    fill(tmp_path, "web_text_document.sources")
-    assert resolve(tmp_path / pattern, output_prefix=tmp_path / "web") == before
+    written = ["web_text_document.bin", "web_text_document.idx", "web_text_document.sources"]
+    fill(tmp_path, "web.shards/plan.json", *written)
+    manifest = {"dasktok_version": "", "files": [{"name": name} for name in written]}
+    write(tmp_path / "web.manifest.json", json.dumps(manifest).encode())
+    after = resolve(tmp_path / pattern, output_prefix=tmp_path / "web")
+    assert (after.files, after.left_out) == (before.files, ())
     assert len(before.files) == 2
 
 
@@ -137,12 +142,6 @@ def test_a_table_that_keeps_old_versions_is_refused_by_name(tmp_path, log, kind)
     fill(tmp_path, "table/a.parquet", f"table/{log}")
     with pytest.raises(InputError, match=f"table is a table in the {kind} format"):
         resolve(tmp_path)
-
-
-def test_a_glob_in_a_delta_table_is_warned_of(tmp_path, warned):
-    fill(tmp_path, "a.parquet", "_delta_log/0.json")
-    resolve(tmp_path / "*.parquet")
-    assert "is a Delta table" in warned()
 
 
 def test_files_with_no_ending_are_read_if_their_content_shows_data(tmp_path):

@@ -95,9 +95,17 @@ def finished(result, options, references=()):
     """The steps that tokenizing and merging share."""
     _limit(result, options)
     if options.get("dedup") or references:
-        seen = {each.ids for each in references}
+        seen = {each.ids[: _most(options) if options.get("too_long") == "truncate" else None] for each in references}
         result.documents = [each for each in result.documents if each.ids or not options.get("pack")]
         result.keep("duplicate", lambda each: each.ids not in seen and not seen.add(each.ids))
+    held_out = {each.ids for each in result.side(True) if each.ids}
+    result.documents = [replace(each, held_out=each.held_out or each.ids in held_out) for each in result.documents]
+    if (most := _most(options)) and options.get("too_long", "split") == "split":
+        result.documents = [
+            replace(each, ids=each.ids[at : at + most])
+            for each in result.documents
+            for at in range(0, len(each.ids) or 1, most)
+        ]
     if options.get("shuffle"):
         result.documents = in_order(result.documents, options["seed"])
     if options.get("count"):
@@ -117,17 +125,16 @@ def _overlaps(text):
     return any(f" {' '.join(each)} " in f" {' '.join(spaced(text))} " for each in patterns)
 
 
+def _most(options):
+    return options.get("pack") != "concat" and options.get("max_length")
+
+
 def _limit(result, options):
-    most, how = options.get("pack") != "concat" and options.get("max_length"), options.get("too_long", "truncate")
-    if most and how == "drop":
-        result.keep("too_long", lambda each: len(each.ids) <= most)
-    elif most:
-        result.documents = [
-            replace(each, ids=each.ids[at : at + most])
-            for each in result.documents
-            for at in range(0, (how == "split" and len(each.ids)) or 1, most)
-        ]
     result.keep("too_short", lambda each: len(each.ids) >= options.get("min_length", 0))
+    if (most := _most(options)) and options.get("too_long") == "drop":
+        result.keep("too_long", lambda each: len(each.ids) <= most)
+    elif most and options.get("too_long") == "truncate":
+        result.documents = [replace(each, ids=each.ids[:most]) for each in result.documents]
 
 
 def _cut(documents, length):

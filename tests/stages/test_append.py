@@ -31,7 +31,7 @@ def manifest(prefix):
     found = json.loads(Path(f"{prefix}.manifest.json").read_text())
     found["options"].pop("input")
     found["files"] = [(each["name"], each["crc32"]) for each in found["files"]]
-    return found | {"created": None}
+    return found | {"created": None, "ledger": None}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,10 @@ def manifest(prefix):
     ids=lambda options: options.get("format", "megatron"),
 )
 def test_the_files_are_those_of_one_run_and_no_old_input_is_opened(tokenize, options):
-    files = [write(name, seed, "on_bad_row" in options) for name, seed in zip("cba", (1, 2, 1), strict=True)]
+    files = [
+        write(name, seed, "on_bad_row" in options)
+        for name, seed in zip("cba", (1, 2, 1 if "dedup" in options else 3), strict=True)
+    ]
     tokenize(files, output_prefix="whole/data", **options)
     for count in (1, 2, 3):
         tokenize(files[count - 1 :: -1], append=True, **options)

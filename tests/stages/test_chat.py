@@ -143,11 +143,11 @@ def test_mistakes_are_named(chat, tokenize):
 
 def test_the_targets_are_shown_and_what_is_cut_is_counted(chat, client, capsys):
     rows = as_rows([said("a", "short"), said("a", "long " * 50), said("long " * 50, "lost")])
-    data = chat(rows, max_length=30, pack="fit")
+    data = chat(rows, max_length=30, pack="fit", too_long="truncate")
     assert "⟦short<|im_end|>⟧" in capsys.readouterr().err
     assert any("⟦short<|im_end|>⟧" in str(dasktok.show("out/data", doc=n)) for n in (0, 1)) and len(data) == 2
     text = str(dasktok.info("out/data"))
-    assert "2 documents truncated" in text and "1 with no target" in text
+    assert "1 document truncated" in text and "1 too long" in text
     options = {"tokenizer": SMOL, "chat": True, "output_prefix": "other", "client": client}
     assert "⟦" in dasktok.plan("talks.jsonl", **options).example
     with pytest.raises(DasktokError, match="will not run the chat template"):
@@ -157,8 +157,24 @@ def test_the_targets_are_shown_and_what_is_cut_is_counted(chat, client, capsys):
 def test_appending_keeps_the_masks_and_the_templates_time(chat):
     template, options = "{{ strftime_now('%H:%M:%S') }}" + CHATML, {"overwrite": None, "append": True, "shuffle": True}
     Path("in").mkdir()
-    for name, talks in (("a", TALKS[:5]), ("b", TALKS[:5])):
+    for name, talks in (("a", TALKS[:5]), ("b", TALKS[:5] * 3)):
         write_jsonl(f"in/{name}.jsonl", as_rows(talks))
         data = chat("in", template, **options)
     documents = sorted(zip(ids(data), masks(data), strict=True))
-    assert documents[::2] == documents[1::2] and len(documents) == 10
+    assert documents[::2] == documents[1::2] and len(documents) == 20
+
+
+def test_a_conversations_side_follows_its_text_and_not_how_it_was_stored(chat):
+    talks = [said(f"{n}?", "Yes.") for n in range(40)]
+    rows = [*as_rows(talks), *({"instruction": question["content"], "output": "Yes."} for question, _ in talks)]
+    data = chat(rows, validation=0.3)
+    assert len(data) % 2 == 0 and "moved" not in data.report.notes
+    assert not set(map(tuple, ids(data))) & set(map(tuple, ids(dasktok.open("out/data_valid"))))
+
+
+@pytest.mark.parametrize(("too_long", "kept", "notes"), [(None, 2, {}), ("truncate", 5, {"truncated": 3})])
+def test_a_conversation_whose_answer_is_past_the_limit_counts_as_too_long(chat, too_long, kept, notes):
+    talks = [said("Q?", "A.")] * 2 + [said("Q?", "long " * 60)] * 3 + [said("long " * 60, "A.")] * 4
+    report = chat(as_rows(talks), max_length=40, too_long=too_long).report
+    assert (report.documents, report.dropped) == (kept, {"too_long": 9 - kept})
+    assert report.notes.get("truncated") == notes.get("truncated")

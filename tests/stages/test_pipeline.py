@@ -9,12 +9,12 @@ import pytest
 
 import dasktok
 from dasktok import pipeline
+from dasktok.ledger import Changes
 from dasktok.shards import fields
 from dasktok.stages.mapping import map_shards
 from dasktok.stages.shuffle import Shuffle
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize.stage import Tokenize
-from dasktok.tally import Tally
 from tests.support.jobs import digests, make_texts, write_jsonl
 
 TEXTS = make_texts(600)
@@ -50,7 +50,7 @@ def unfinished(tokenize, source, monkeypatch):
 def test_options_of_later_stages_keep_the_tokenized_shards(tokenize, source, unfinished, before, after):
     unfinished(**before)
     if before.get("validation"):  # the rerun then tokenizes too, and the two kinds of shard must go together
-        next(Path("out/data.shards").glob("*/records/000003.json")).unlink()
+        (next(Path("out/data.shards").glob("*/tokenizer.json")).parent / "records/000003.json").unlink()
     report = tokenize(source, **after).report
     assert report.shards_reused > 5 and report.shards_written == (2 if before.get("validation") else 0)
     tokenize(source, output_prefix="fresh/data", **after)
@@ -119,7 +119,7 @@ class Mapped:
     def run(self, shards, run):
         def reporting(documents):
             changed = change(documents)
-            return changed, Tally({name: len(documents) - len(changed)})
+            return changed, Changes({name: len(documents) - len(changed)})
 
         change, name = self.change, self.name
         return map_shards(self, reporting, shards, run)

@@ -14,7 +14,7 @@ from dasktok.job import InputOptions
 from dasktok.sources.files import DatasetOrigin, InputFile, Source, named_as_data
 from dasktok.sources.huggingface import slices
 from dasktok.sources.huggingface.cards import READABLE_BUILDERS, reader_options
-from dasktok.sources.listing import is_output
+from dasktok.sources.own_files import OwnFiles
 from dasktok.sources.readers.rows import Reading
 from dasktok.stores import Entry, absolute, store_for
 from dasktok.stores.retries import RateLimited, retrying
@@ -64,7 +64,8 @@ def of_folder(folder: str, entries: Sequence[Entry], asked: InputOptions, output
         )
 
     def find(urls: list[str]) -> slices.Files:
-        return _pick((url for url in map(absolute, urls) if not is_output(url, output_prefix)), entries, folder)
+        own = OwnFiles([entry.url for entry in entries], output_prefix)
+        return _pick((url for url in map(absolute, urls) if not own.owner(url)), entries, folder)
 
     return _of_repository(folder, asked, find)
 

@@ -28,6 +28,7 @@ class _Message(NamedTuple):
 
 
 def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
+    content.lines = 0
     with columnar.reporting_damage(content, "Arrow"):
         yield from columnar.batches(_record_batches(content, span, reading), span, reading)
 
@@ -59,6 +60,7 @@ def _record_batches(content: Content, span: Span, reading: Reading) -> Iterator[
         if len(table):
             columnar.require_columns(table.schema, span, reading)
             validate(table)
+            content.lines = (content.lines or 0) + len(table)
             yield table, stream.tell() - position
             position = stream.tell()
     if stream.read(1):

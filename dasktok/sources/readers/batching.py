@@ -1,39 +1,53 @@
 """Gathering rows into Batches. Every kind's rows pass through here to be kept, filtered, skipped or refused."""
 
 import itertools
-import logging
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from dasktok.ledger import KEY, LACKING
 from dasktok.progress.pulse import current_pulse
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.conversations import conversation
 from dasktok.sources.readers.rows import BadRow, Batch, Reading, Skipped
-from dasktok.sources.readers.values import ABSENT, Row, RowProblem, as_cell, as_id, describe, has_surrogate, lookup
+from dasktok.sources.readers.values import (
+    ABSENT,
+    Row,
+    RowProblem,
+    as_cell,
+    as_id,
+    describe,
+    has_surrogate,
+    holds_text,
+    leaves,
+    lookup,
+)
 from dasktok.sources.transform import NotRunnable, failure_of
 from dasktok.tokens import Cell
 
-log = logging.getLogger(__name__)
-
-LACKING_SHARE = 0.2  # of rows without a column, from which it is more likely a mistake than a few empty rows
+MOST_KEYS = 20  # of a row that lacks a column, that are counted
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Batcher:
-    """Numbers the rows of one span. `known` is the columns that the file has whatever its rows hold."""
+    """Numbers the rows of one span. `known` is the columns that the file has whatever its rows hold.
+
+    A reader adds to `found` as it cuts the file into rows, and then hands each row over. The ledger compares the two.
+    """
 
     def __init__(self, span: Span, reading: Reading, *, known: Sequence[str] = (), has_lines: bool = True) -> None:
+        self.found = self._found_before = 0
+        # The keys of the file's rows that have a column, or None if no row has it. A reader of JSON replaces this.
+        self.usual_keys: Callable[[str], Container[str] | None] = lambda column: None
         self._span, self._reading, self._known, self._has_lines = span, reading, known, has_lines
         self.row = 0  # the number of the next row
         self._lines_read, self._position = 0, span.start
         self._wanted = range(*span.file.rows or (sys.maxsize,))  # other rows are numbered, and nothing more
-        self._lacking: Counter[str] = Counter()
         self._warned: set[str] = set()
         self._seen_fields: set[str] = set()
         self._begin()
@@ -57,7 +71,7 @@ class Batcher:
             self.reject(line, reason)
             return
         if reading.transform and cells[0] is None:
-            self._filtered += 1
+            self._dropped["transform"].append(self.row)
             self.row += 1
             return
         repaired = list(map(_repaired, cells))
@@ -66,7 +80,7 @@ class Batcher:
 
     def pass_over(self, count: int) -> None:
         """So many rows do not match `--where`."""
-        self._unmatched += range(max(self.row, self._wanted.start), min(self.row + count, self._wanted.stop))
+        self._dropped["where"] += self._wanted_among(self.row, self.row + count)
         self.row += count
 
     def extend_matching(
@@ -101,20 +115,20 @@ class Batcher:
         self._ids += list(ids)[kept]
         self.row += len(lines)
 
-    def saw(self, column: str, rows: int, lacking: int) -> None:
-        """Of so many rows, some lacked the column's key."""
-        self._lacking[column] += lacking
-        if lacking < rows:
-            self._seen.add(column)
+    def _wanted_among(self, start: int, stop: int) -> range:
+        return range(max(start, self._wanted.start), min(stop, self._wanted.stop))
+
+    def saw_columns(self, names: Iterable[str]) -> None:
+        self._seen.update(names)
 
     def saw_fields(self, names: Iterable[str]) -> None:
         self._seen_fields.update(names)
 
     def warn(self, message: str, *values: object) -> None:
         """Report a doubt about the file, once for the span."""
-        if self._reading.warns and message not in self._warned:
+        if message not in self._warned:
             self._warned.add(message)
-            log.warning(message, *values)
+            self._warnings.append(message % values)
 
     def reject(self, line: int, reason: object, *, can_skip: bool = True) -> None:
         """A row cannot be skipped if it leaves in doubt where the next one starts."""
@@ -132,27 +146,24 @@ class Batcher:
     def take(self, lines_read: int, position: int) -> Batch:
         """The rows since the last call, given the span's lines so far and the stored byte that they reach."""
         reading = self._reading
-        for column, lacking in self._lacking.items():
-            if lacking and lacking >= LACKING_SHARE * self.row:
-                message = "%s: %d of %d rows lack the column %r, and count as empty. Check for another name for it."
-                self.warn(message, self._span.file.name, lacking, self.row, column)
         batch = Batch(
             cells=self._cells,
             rows=np.array(self._rows, np.int64),
             lines=np.array(self._lines, np.int64),
-            rows_read=len(self._rows) + len(self._skipped) + self._filtered + len(self._unmatched),
+            rows_read=len(self._wanted_among(self._found_before, self.found)),
             lines_read=lines_read - self._lines_read,
             stored_bytes=max(position - self._position, 0),
             repaired=self._repaired,
             has_column=tuple(reading.whole_rows or column in self._seen for column in reading.columns),
             ids=self._ids if reading.id_column else None,
             skipped=self._skipped,
-            filtered=self._filtered + len(self._unmatched),
+            dropped=self._dropped,
+            notes=dict(self._notes),
+            warnings=self._warnings,
             has_lines=self._has_lines,
-            unmatched=self._unmatched,
             has_field=tuple(name in self._seen_fields for name in reading.fields),
         )
-        self._lines_read, self._position = lines_read, position
+        self._lines_read, self._position, self._found_before = lines_read, position, self.found
         self._begin()
         return batch
 
@@ -162,9 +173,11 @@ class Batcher:
         self._lines: list[int] = []
         self._ids: list[str] = []
         self._skipped: list[Skipped] = []
-        self._unmatched: list[int] = []
+        self._dropped: dict[str, list[int]] = {"where": [], "transform": []}
+        self._notes: Counter[str] = Counter()
+        self._warnings: list[str] = []
         self._seen = set(self._known)
-        self._repaired = self._filtered = 0
+        self._repaired = 0
 
     def _made_of(self, row: Row) -> Cell:
         reading = self._reading
@@ -191,9 +204,20 @@ class Batcher:
 
     def _select(self, row: Row) -> list[Cell]:
         values = {column: value for column in self._reading.columns if (value := lookup(row, column)) is not ABSENT}
-        for column in self._reading.columns:
-            self.saw(column, 1, column not in values)
-        return [as_cell(values.get(column), column) for column in self._reading.columns]
+        self.saw_columns(values)
+        cells = [as_cell(values.get(column), column) for column in self._reading.columns]
+        if lacking := [column for column in self._reading.columns if column not in values]:
+            self._note_lacking(dict(leaves(row)), lacking)
+        return cells
+
+    def _note_lacking(self, row: Row, columns: Sequence[str]) -> None:
+        """A row that lacks a column is empty, unless it seems to keep its text under another name."""
+        texts = [key for key, value in row.items() if holds_text(value) and key not in self._reading.needed]
+        for column in columns if texts and not self._reading.is_trial else ():
+            if (usual := self.usual_keys(column)) is not None and (own := [key for key in texts if key not in usual]):
+                raise RowProblem(f"it has no {column!r}, but a text under {own[0]!r}, which the other rows lack")
+        self._notes.update(LACKING + column for column in columns)
+        self._notes.update(KEY + _repaired_text(key[:80]) for key in itertools.islice(row, MOST_KEYS))
 
 
 def _as_texts(result: object) -> Cell:

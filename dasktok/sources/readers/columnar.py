@@ -72,6 +72,7 @@ def batches(tables: Iterable[tuple[pa.RecordBatch, int]], span: Span, reading: R
             table = table.select(reading.used_among(table.schema.names))
         step = max(1, len(table) * BATCH_BYTES // max(BATCH_BYTES, table.nbytes))
         for start in range(0, len(table), step):
+            batcher.found += min(step, len(table) - start)
             _add(batcher, table.slice(start, step), reading)
             yield batcher.take(batcher.row, position + stored_bytes * min(start + step, len(table)) // len(table))
         position += stored_bytes

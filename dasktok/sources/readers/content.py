@@ -1,11 +1,14 @@
 """A file's bytes, with compression taken off and text turned into UTF-8. Its first bytes decide, never its name."""
 
 import codecs
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 from itertools import chain
 from typing import IO, TypeVar
+
+import numpy as np
 
 from dasktok.errors import InputError
 from dasktok.sources.files import InputFile
@@ -44,6 +47,7 @@ class Content:
         self.file = file
         self._limit, self._spent = limit, 0
         self.position = 0  # how far into the stored bytes the reader has come
+        self.lines: int | None = None  # those that begin in what was read, once that has been read to its end
         self._store = store_for(file.url)
         # Asked of an empty file too: a broken link is listed as one, and so is a file that is about to be filled.
         self._stored_head = self._store.read(file.url, 0, HEAD_BYTES)
@@ -62,7 +66,22 @@ class Content:
 
     def whole(self) -> Iterator[bytes]:
         chunks = self._inflated()
-        return without_mark(_as_utf8(chunks, self._encoding, self.file.name) if self._encoding else chunks)
+        return self.counting(
+            without_mark(_as_utf8(chunks, self._encoding, self.file.name) if self._encoding else chunks)
+        )
+
+    def again(self) -> "Content":
+        """For a second reader, which leaves this one's place and counts alone."""
+        return copy.copy(self)
+
+    def counting(self, chunks: Iterable[bytes], at_line_start: bool = True) -> Iterator[bytes]:
+        """The same chunks. Their lines are counted here, apart from the reader that cuts them into rows."""
+        lines = 0
+        for chunk in filter(None, chunks):
+            lines += at_line_start + int(np.count_nonzero(np.frombuffer(chunk, np.uint8)[:-1] == ord("\n")))
+            at_line_start = chunk.endswith(b"\n")
+            yield chunk
+        self.lines = lines
 
     def stored(self, start: int, stop: int) -> Iterator[bytes]:
         stop = min(stop, self.file.size)

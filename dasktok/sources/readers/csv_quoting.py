@@ -24,7 +24,6 @@ def is_quoted(
     width: int,
     name: str,
     input_format: str | None,
-    warn: Callable[..., None],
 ) -> bool:
     """Each row that only one of the two forms can explain is a vote for it. `line` is the number of the first."""
     votes: list[bool] = []
@@ -43,17 +42,10 @@ def is_quoted(
             wrapped_at = wrapped_at or first
     if votes:
         return 2 * sum(votes) >= len(votes)
-    if input_format == "csv" or has_bare_quote:
+    if input_format in ("csv", "tsv") or has_bare_quote:
         return input_format == "csv"
-    if not joined_at:
-        warn("%s, line %d: the quotation marks around a cell are dropped, though they may be text.", name, wrapped_at)
-        return True
-    if input_format != "tsv":
-        raise InputError(
-            f"{name}, line {joined_at}: quotation marks enclose several lines that are also whole rows. {_ADVICE}"
-        )
-    warn("%s, line %d: quotation marks around several lines are read as text. %s", name, joined_at, _ADVICE)
-    return False
+    enclosed = "several lines that are also whole rows" if joined_at else "a cell that needs none, so they may be text"
+    raise InputError(f"{name}, line {joined_at or wrapped_at}: quotation marks enclose {enclosed}. {_ADVICE}")
 
 
 def _vote(record: Record, separator: bytes, width: int) -> bool | None:

@@ -25,6 +25,7 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     batcher, size = Batcher(span, reading, known=reading.columns), 0
     table = Table(content, reading, batcher.warn)
     if not table.header:
+        content.lines = 0  # all are blank
         return
     places = _places(table.header, content.file.name, reading)
     batcher.saw_fields(places)
@@ -47,9 +48,11 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
             batcher.reject(line, reason, can_skip=not isinstance(reason, Unbounded))
         if (size := size + sum(map(len, record.lines))) >= BATCH_BYTES:
             add_run()
+            batcher.found = table.found
             yield batcher.take(table.lines_read, content.position)
             size = 0
     add_run()
+    batcher.found = table.found
     yield batcher.take(table.lines_read, content.position)
 
 
@@ -71,7 +74,7 @@ class Table:
         sample = _sample(lines)
         self._lines = chain(sample, lines)
         self.header = header = find_header(sample, next(iter(reading.needed), None))
-        self.lines_read = header.stop if header else 0
+        self.lines_read, self.found = header.stop if header else 0, 0
         if not header:
             if any(line.strip(b",; \t\r\n") for line in self._lines):
                 raise InputError(
@@ -86,7 +89,10 @@ class Table:
             message = "%s has its header on line %d. Lines above it that were left out: %d."
             warn(message, self._name, header.start + 1, above)
         if len(header.cells) == 1 and _is_table(sample[header.stop :]):
-            warn("%s is read as the one column that line %d names, but its rows have more.", self._name, header.stop)
+            raise InputError(
+                f"{self._name} has one column in its header on line {header.stop}, but its rows seem to have more. "
+                "Name them all in the header. If each row is one text, put it in quotation marks."
+            )
 
     def rows(self) -> Iterator[tuple[int, Record]]:
         """Each row with its first line. Blank lines and repeats of the header are no rows."""
@@ -100,17 +106,21 @@ class Table:
             self.lines_read += len(record.lines)
             if not record.lines[0].strip(b" \r\n" if width > 1 else b"\r\n"):
                 continue
+            self.found += 1
             if cells and _compared(cells[-1:])[0] in names and set(_compared(cells)) - {""} == named:
                 if is_one_column:
                     self._warn("%s, line %d: a row that equals the header is kept as text.", self._name, line + 1)
                 elif _compared(cells) == names:
                     self._warn("%s, line %d: a repeat of the header is left out.", self._name, line + 1)
+                    self.found -= 1
                     continue
                 elif len(named) > 1:
                     record = record._replace(problem=Unbounded("a second header has the columns in another order"))
             elif len(cells) < needed and not record.problem:
-                message = "%s, line %d: a row has %d of the header's %d cells. Check for a line break outside quotes."
-                self._warn(message, self._name, line + 1, len(cells), needed)
+                cause = "check for a line break outside quotes, and keep the separators of empty cells"
+                record = record._replace(
+                    problem=RowProblem(f"it has {len(cells)} of the header's {needed} cells ({cause})")
+                )
             yield line, record
 
     def _refuse_two_headers(self, header: EarlyRow, sample: list[bytes], column: str) -> None:
@@ -134,11 +144,10 @@ class Table:
             yield from records(_until(opens_quote, lines, quoting), dialect)
             if not quoting:
                 return
-            lines, position = chain(quoting, lines), self._content.position
-            again = islice(lines_of(self._content), header.stop, None)
-            facts = separator, len(header.cells), self._name, self._reading.input_format, self._warn
+            lines = chain(quoting, lines)
+            again = islice(lines_of(self._content.again()), header.stop, None)
+            facts = separator, len(header.cells), self._name, self._reading.input_format
             dialect = replace(dialect, quoted=csv_quoting.is_quoted(again, header.stop, dialect, *facts))
-            self._content.position = position
         yield from records(lines, dialect)
 
 
@@ -153,7 +162,7 @@ def _sample(lines: Iterator[bytes]) -> list[bytes]:
 
 def _is_table(lines: list[bytes]) -> bool:
     """Whether every line has the same number of some separator, with no space after it as prose would have."""
-    rows = [line for line in lines if line.strip()]
+    rows = [line for line in lines if line.strip() and not line.startswith(b'"')]
     counts = ({len(re.findall(each, row)) for row in rows} for each in (rb",\S", rb";\S", rb"\t"))
     return len(rows) > 1 and any(len(each) == 1 and each != {0} for each in counts)
 

@@ -13,9 +13,10 @@ from dasktok.sources.readers.rows import Batch, Reading
 
 
 def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
+    content.lines = 0
     with _open(content) as file:
         content.spend(span.file.size // max(int(file.num_record_batches), 1))
-        yield from columnar.batches(_record_batches(file, span, reading), span, reading)
+        yield from columnar.batches(_record_batches(content, file, span, reading), span, reading)
 
 
 def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
@@ -39,10 +40,11 @@ def _owned(file: pa.RecordBatchFileReader, span: Span) -> range:
 
 
 def _record_batches(
-    file: pa.RecordBatchFileReader, span: Span, reading: Reading
+    content: Content, file: pa.RecordBatchFileReader, span: Span, reading: Reading
 ) -> Iterator[tuple[pa.RecordBatch, int]]:
     for index in _owned(file, span):
         if len(table := file.get_batch(index)):
             columnar.require_columns(table.schema, span, reading)
             validate(table)
+            content.lines = (content.lines or 0) + len(table)
             yield table, span.file.size // file.num_record_batches

@@ -30,11 +30,13 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
 
 def batches(content: Content, layout: Layout, batcher: Batcher, reading: Reading) -> Iterator[Batch]:
     scanner = Scanner(content.whole())
+    batcher.usual_keys = json_rows.keys_by_column(lambda: _items(layout, content.again()))
     items: list[bytes] = []
     lines: list[int] = []
     size, broken = 0, None
     try:
         for item, line in layout(scanner):
+            batcher.found += 1
             items.append(item)
             lines.append(line)
             if (size := size + len(item) + 1) >= BATCH_BYTES:
@@ -46,6 +48,7 @@ def batches(content: Content, layout: Layout, batcher: Batcher, reading: Reading
     json_rows.add_rows(batcher, items, lines, reading, are_lines=False)
     if broken:
         batcher.reject(scanner.line, broken, can_skip=False)
+    content.lines = 0  # its rows are not lines, and the scanner refuses whatever is left over
     yield batcher.take(scanner.line + 1, content.position)
 
 
@@ -54,11 +57,12 @@ def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
 
 
 def column_names(content: Content) -> list[str]:
-    def items() -> Iterator[bytes]:
-        with suppress(Broken):
-            yield from (item for item, _ in _values("text", Scanner(content.whole())))
+    return json_rows.column_names(_items(partial(_values, "text"), content))
 
-    return json_rows.column_names(items())
+
+def _items(layout: Layout, content: Content) -> Iterator[bytes]:
+    with suppress(Broken):
+        yield from (item for item, _ in layout(Scanner(content.whole())))
 
 
 def _values(column: str, scanner: Scanner) -> Rows:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import compress, islice
+from itertools import islice
 from typing import Any, TypedDict
 
 import msgspec
@@ -15,7 +15,18 @@ import msgspec
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.lines import OVERSIZED
 from dasktok.sources.readers.rows import TOO_BIG, Reading, not_text
-from dasktok.sources.readers.values import ABSENT, Row, RowProblem, SpeltNumber, as_id, describe, lookup, paths_of
+from dasktok.sources.readers.values import (
+    ABSENT,
+    Row,
+    RowProblem,
+    SpeltNumber,
+    as_id,
+    describe,
+    leaves,
+    lookup,
+    paths_of,
+    usual_keys,
+)
 from dasktok.tokens import Cell
 
 FAST_DECODER_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -38,18 +49,31 @@ def add_rows(batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading:
             run: list[Row] = []
             with suppress(*FAST_DECODER_ERRORS):
                 run.extend(decoded)
-            _add_run(batcher, run, lines[done : done + len(run)], reading)
+            own = slice(done, done + len(run))
+            _add_run(batcher, run, rows[own], lines[own], reading)
             done += len(run)
         if done < len(rows):
             try:
                 if not are_lines or rows[done].removeprefix(b"\xef\xbb\xbf").strip(_BLANK):
                     batcher.add(decode_carefully(rows[done], reading), lines[done])
+                else:
+                    batcher.found -= 1  # a blank line is no row
             except RowProblem as reason:
                 batcher.reject(lines[done], reason, can_skip=are_lines or not isinstance(reason, Malformed))
             done += 1
 
 
-def _add_run(batcher: Batcher, rows: list[Row], lines: Sequence[int], reading: Reading) -> None:
+def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequence[int], reading: Reading) -> None:
+    cells = [_values(rows, column) for column in reading.columns]
+    doubted = [column for column, own in zip(reading.columns, cells, strict=True) if not all(own)]
+    if any(lookup(row, column) is ABSENT for column in doubted for row in rows):
+        for row, whole, line in zip(rows, data, lines, strict=True):
+            try:  # a row that lacks a column is judged by its other keys, which the fast decoder has skipped
+                lacks = any(lookup(row, column) is ABSENT for column in doubted)
+                batcher.add(decode_carefully(whole, reading) if lacks else row, line)
+            except RowProblem as reason:
+                batcher.reject(line, reason)
+        return
     try:
         matches = reading.where and reading.where.matches([_values(rows, name) for name in reading.fields])
     except RowProblem:
@@ -57,11 +81,7 @@ def _add_run(batcher: Batcher, rows: list[Row], lines: Sequence[int], reading: R
             batcher.add(row, line)
         return
     batcher.saw_fields(name for name in reading.fields if any(lookup(row, name) is not ABSENT for row in rows))
-    cells, kept = [], list(compress(rows, matches)) if matches else rows
-    for column in reading.columns:
-        cells.append(_values(rows, column))
-        lacking = 0 if all(cells[-1]) else sum(lookup(row, column) is ABSENT for row in kept)
-        batcher.saw(column, len(kept), lacking)
+    batcher.saw_columns(reading.columns if rows and (not matches or any(matches)) else ())
     name = reading.id_column
     ids = [as_id(value, name) for value in _values(rows, name)] if name else ()
     if matches:
@@ -138,14 +158,23 @@ def _parse(text: str) -> Row:
     return row
 
 
+def _readable(rows: Iterable[bytes]) -> Iterator[Row]:
+    for data in rows:
+        with suppress(RowProblem):
+            yield _parse(data.decode(errors="replace"))
+
+
+def keys_by_column(rows: Callable[[], Iterable[bytes]]) -> Callable[[str], set[str] | None]:
+    """A Batcher's `usual_keys`. `rows` reads the file from its start, so every span comes to the same verdicts."""
+    return cache(lambda column: usual_keys(_readable(rows()), column))
+
+
 def column_names(rows: Iterable[bytes]) -> list[str]:
     names: dict[str, None] = {}
     row: Row = {}
     count = 0
-    for data in islice(rows, _ROWS_SEARCHED_FOR_NAMES):
-        with suppress(RowProblem, RecursionError):
-            row, count = _parse(data.decode(errors="replace")), count + 1
-            names |= dict.fromkeys(_leaves(row))
+    for row in _readable(islice(rows, _ROWS_SEARCHED_FOR_NAMES)):
+        names, count = names | dict.fromkeys(_leaves(row)), count + 1
     return list(dict.fromkeys(_names_in_table(row)) or names) if count == 1 else list(names)
 
 
@@ -161,9 +190,5 @@ def _names_in_table(table: Row) -> list[str]:
     return [name for row in (*firsts, table) for name in _leaves(row)]
 
 
-def _leaves(row: Row, parent: str = "") -> Iterator[str]:
-    for key, value in row.items():
-        if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{parent}{key}.")
-        else:
-            yield parent + key
+def _leaves(row: Row) -> list[str]:
+    return [name for name, _ in leaves(row)]

@@ -14,6 +14,8 @@ from dasktok.sources.readers.rows import MAX_ROW_BYTES, Reading
 from dasktok.sources.readers.values import ABSENT, RowProblem, lookup, paths_of
 
 DEEPEST_TABLE = 4
+# Keys under which exports and APIs put their rows. Beside any other list, an object's other keys make it a row.
+WRAPPERS = {"data", "rows", "records", "items", "results", "documents", "examples", "entries", "train", "hits"}
 
 Rows = Iterator[tuple[bytes, int]]  # each as a JSON object, with its line
 Layout = Callable[[Scanner], Rows]
@@ -43,6 +45,13 @@ def table_layout(scanner: Scanner, name: str, reading: Reading, warn: Callable[.
         keys = ", ".join(repr(".".join(path)) for path in survey.tables[:5])
         raise InputError(f"{name} has rows with {column!r} under several keys: {keys}. Save each as a file of its own.")
     if survey.tables:
+        (top, *_), is_lines = survey.tables[0], (reading.input_format or named_as_json_lines(name)) in ("jsonl", True)
+        if reading.input_format != "json" and (is_lines or (len(members) > 1 and top.lower() not in WRAPPERS)):
+            raise InputError(
+                f"{name} is one object with no {column!r}, but the items of its list {'.'.join(survey.tables[0])!r} "
+                "have one. If those items are the rows, give --input-format json. If the object is a row, name its "
+                "text with --columns, or make the text with --transform."
+            )
         return partial(_under, survey.tables[0])
     own, is_even = members.get(column) or members.get(column.partition(".")[0]), len(set(members.values())) == 1
     if not own:

@@ -20,7 +20,9 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     if not span.start and (layout := table_on_one_line(content, reading, batcher.warn)):
         yield from json_document.batches(content, layout, batcher, reading)
         return
+    batcher.usual_keys = json_rows.keys_by_column(lambda: chain.from_iterable(split_lines(content.again().whole())))
     for lines in owned_lines(content, span):
+        batcher.found += len(lines)
         json_rows.add_rows(batcher, lines, range(line, line + len(lines)), reading, are_lines=True)
         line += len(lines)
         yield batcher.take(line, content.position)

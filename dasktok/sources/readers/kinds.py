@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from dasktok.errors import InputError
+from dasktok.errors import BrokenLaw, InputError
 from dasktok.sources.files import InputFile
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.column_errors import no_such_column
@@ -35,11 +35,20 @@ def read(span: Span, reading: Reading, limit: float = math.inf) -> Iterator[Batc
     if span.file.rows:
         yield from () if span.start else _of_slice(batches, span.file, *span.file.rows)
         return
-    unreported = span.size if span.is_whole else kind.owned_bytes(content, span, reading)
+    owned = span.size if span.is_whole else kind.owned_bytes(content, span, reading)
+    unreported, lines = owned, 0
     for batch in batches:
         share = min(batch.stored_bytes, unreported)
-        unreported -= share
+        unreported, lines = unreported - share, lines + batch.lines_read
         yield batch if share == batch.stored_bytes else replace(batch, stored_bytes=share)
+    # A reader may find more lines than were counted, as a lone CR ends one in some files.
+    if owned and content.head and (content.lines is None or lines < content.lines):
+        held = (
+            "stopped before their end" if content.lines is None else f"gave {lines:,} of their {content.lines:,} lines"
+        )
+        raise BrokenLaw(
+            "No row is lost", f"The reader of bytes {span.start:,} to {span.stop:,} of {span.file.name} {held}."
+        )
     if unreported:
         yield Batch.empty(reading, unreported)
 
@@ -56,7 +65,7 @@ def owned_bytes(span: Span, reading: Reading) -> int:
 
 def count_rows(file: InputFile, reading: Reading, enough: float = math.inf) -> int:
     """The file's rows, skipped ones too. Counting may end once there are more than `enough`."""
-    content, kind, reading = open_file(file, replace(reading, warns=False))
+    content, kind, reading = open_file(file, replace(reading, is_trial=True))
     if stated_rows := getattr(kind, "stated_rows", None):
         return int(stated_rows(content))
     rows = 0

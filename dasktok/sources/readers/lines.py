@@ -24,7 +24,8 @@ def _owned_bytes(content: Content, span: Span) -> Iterator[bytes]:
     # The byte before the span tells whether a line starts right on the cut.
     in_earlier_line = span.start > 0
     in_own_line = False
-    for chunk in content.stored(max(span.start - 1, 0), span.stop):
+    stored = content.stored(max(span.start - 1, 0), span.stop)
+    for chunk in content.counting(stored, not span.start):
         if in_earlier_line:
             _, newline, chunk = chunk.partition(b"\n")
             in_earlier_line = not newline

@@ -21,6 +21,7 @@ _MAX_BATCH_ROWS = 2048
 
 def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     with _open(content, span.is_whole) as file:
+        content.lines = sum(group.num_rows for _, group in _owned_groups(file, span))
         if file.metadata.num_rows:
             columnar.require_columns(file.schema_arrow, span, reading)
             yield from columnar.batches(_record_batches(content, file, span, reading), span, reading)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dasktok.errors import InputError
 from dasktok.formats import FORMATS
 from dasktok.job import InputOptions
+from dasktok.ledger import Changes, Ledger
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers import conversations
 from dasktok.sources.readers.values import Row, RowProblem, paths_of
@@ -37,7 +38,7 @@ class Reading:
     chat: bool = False  # whether that cell is the JSON of a conversation
     takes_lists: bool = True
     id_is_optional: bool = False
-    warns: bool = True  # off for a look ahead on the driver, so that the user hears each doubt once
+    is_trial: bool = False  # a look ahead on the driver, which leaves it to the run to judge rows that lack a column
 
     @classmethod
     def of(cls, options: InputOptions, format: str = "megatron", chat: bool = False) -> Self:
@@ -103,15 +104,16 @@ class Batch:
     cells: tuple[list[Cell], ...]  # a list for each column
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]  # the same as `rows` where a kind has no lines
-    rows_read: int
+    rows_read: int  # counted where the file is cut into rows, before any is looked at
     lines_read: int  # blank ones too
     stored_bytes: int  # this batch's share of the span, for the progress bar
     repaired: int  # rows in which a lone surrogate became U+FFFD
     has_column: tuple[bool, ...]  # whether some row had the key, even as null
     ids: list[str] | None = None  # with an id column, one for each of `rows`
     skipped: list[Skipped] = field(default_factory=list)  # counted in `rows_read`, but not in `rows`
-    filtered: int = 0  # rows that were dropped; counted likewise
-    unmatched: list[int] = field(default_factory=list)  # those of them that `--where` dropped
+    dropped: dict[str, list[int]] = field(default_factory=dict)  # the other rows that are not in `rows`, by reason
+    notes: dict[str, int] = field(default_factory=dict)  # for the ledger
+    warnings: list[str] = field(default_factory=list)
     has_field: tuple[bool, ...] = ()  # as `has_column`, for the fields of `--where`
     has_lines: bool = True
 
@@ -121,6 +123,15 @@ class Batch:
         cells: tuple[list[Cell], ...] = tuple([] for _ in reading.columns)
         ids: list[str] | None = [] if reading.id_column else None
         return cls(cells, nowhere, nowhere, 0, 0, stored_bytes, 0, (False,) * len(cells), ids)
+
+    @property
+    def unmatched(self) -> list[int]:
+        """The rows that `--where` dropped."""
+        return self.dropped.get("where", [])
+
+    def ledger(self, place: str) -> Ledger:
+        dropped = {"bad": len(self.skipped)} | {reason: len(rows) for reason, rows in self.dropped.items()}
+        return Ledger.of("read", self.rows_read, len(self.rows), Changes(dropped, notes=self.notes), place)
 
     def keeping(self, places: NDArray[np.integer]) -> Self:
         """Only the rows at these places. The counts stay as they are."""

@@ -29,6 +29,7 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     for data, line, lines_read in documents:
         if data is None:
             continue
+        batcher.found += 1
         _add(batcher, data, line, reading)
         if (size := size + len(data) + 16) >= BATCH_BYTES:
             yield batcher.take(lines_read, content.position)
@@ -68,7 +69,7 @@ def _whole(chunks: Iterable[bytes]) -> Iterator[Document]:
     buffer = bytearray()
     for chunk in chunks:
         if len(buffer) + len(chunk) > MAX_ROW_BYTES:
-            yield OVERSIZED, 0, 1
+            yield OVERSIZED, 0, 1 + sum(each.count(b"\n") for each in chain([buffer, chunk], chunks))
             return
         buffer += chunk
     if data := bytes(buffer).replace(b"\r\n", b"\n").replace(b"\r", b"\n"):

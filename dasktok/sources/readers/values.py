@@ -1,11 +1,14 @@
 """The values in a row: finding one by a dotted name, and checking that it is a text or an id."""
 
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from dasktok.tokens import Cell
 
 MOST_DOTS = 6  # in a name whose keys may hold dots themselves, as each doubles its readings
+USUAL_ROWS, MOST_ROWS_SEARCHED = 1000, 10_000
 
 Row = dict[str, Any]
 ABSENT: Any = object()
@@ -52,6 +55,34 @@ def lookup(row: Row, column: str) -> Any:
         if value is not ABSENT:
             return value
     return ABSENT
+
+
+def leaves(row: Row, parent: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not an object with keys, under its dotted name."""
+    for key, value in row.items():
+        if isinstance(value, dict) and value and parent.count(".") < 100:
+            yield from leaves(value, f"{parent}{key}.")
+        else:
+            yield f"{parent}{key}", value
+
+
+def holds_text(value: object) -> bool:
+    """Whether it is a string that is not blank, or a list with such a string in it or in its objects."""
+    items = value if isinstance(value, list) else [value]
+    inner = (leaf for item in items for _, leaf in leaves(item if isinstance(item, dict) else {"": item}))
+    return any(isinstance(leaf, str) and leaf.strip() for leaf in inner)
+
+
+def usual_keys(rows: Iterable[Row], column: str) -> set[str] | None:
+    """The keys of the first rows that have the column. None if the rows run out before one has it."""
+    keys: set[str] = set()
+    searched = 0
+    for searched, row in enumerate(islice(rows, MOST_ROWS_SEARCHED), 1):
+        if column in (own := dict(leaves(row))):
+            keys.update(own)
+        if keys and searched >= USUAL_ROWS:
+            break
+    return keys if keys or searched == MOST_ROWS_SEARCHED else None
 
 
 def has_surrogate(text: str) -> bool:

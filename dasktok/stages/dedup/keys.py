@@ -5,12 +5,14 @@ Leaving out a run's own copies keeps the sort even: however often a text occurs,
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from dasktok.execution import checkpoint
+from dasktok.ledger import COPIES_OF, Changes
 from dasktok.row_steps.lengths import keeping
 from dasktok.shards import Blob, Documents, Pair, Record, fields, joined, read_pair, read_piece, recorded, write_blob
 from dasktok.shards.documents import concatenated, views
@@ -18,7 +20,6 @@ from dasktok.shards.tables import pack_table, unpack
 from dasktok.stages.load.task import LoadRecord, Range, TaskConfig, read_range
 from dasktok.stages.sort.runs import Sorted
 from dasktok.stores import Piece, ThreadPool
-from dasktok.tally import COPIES_OF, Tally
 
 KEY = np.dtype([("high", "<i8"), ("low", "<i8"), ("place", "<u4"), ("copies", "<u4")])
 MARKS = range(-(1 << 63), 1 << 63, 1 << 24)  # of `high`
@@ -32,26 +33,34 @@ COPIES = fields.Field("copies", "document")
 class Hashing:
     dtype: str  # so that a hash does not depend on the format
     keeps_empty: bool  # if not, a row with no tokens is no document, and so no copy of one
+    most: int | None = None  # the tokens of a document that count, where the job truncates
+    columns: int | None = None  # how many count, from the first on
+
+    @classmethod
+    def of(cls, vocab_size: int, keeps_empty: bool, most: int | None = None, columns: int | None = None) -> Self:
+        return cls("<u2" if 0 < vocab_size <= 1 << 16 else "<u4", keeps_empty, most, columns)
 
     def counted(self, documents: Documents) -> NDArray[np.bool_]:
-        filled = np.any([documents[fields.sequences(column)] for column in documents.columns], axis=0)
+        filled = np.any([documents[fields.sequences(column)] for column in documents.columns[: self.columns]], axis=0)
         return filled | self.keeps_empty
 
     def write_keys(self, documents: Documents, folder: str, task: int) -> Blob:
         places = np.flatnonzero(self.counted(documents))
-        high, low = np.frombuffer(self._hashes(documents), "<i8").reshape(-1, 2)[places].T
+        high, low = self.hashes(documents)[places].T
         copies = np.bincount(_firsts(high, low, places))
         own = np.flatnonzero(copies)
         keys = np.rec.fromarrays([high[own], low[own], places[own], copies[own]], dtype=KEY)
         return write_blob(folder, task, ENDING, [keys.tobytes()])
 
-    def _hashes(self, documents: Documents) -> bytes:
+    def hashes(self, documents: Documents) -> NDArray[np.int64]:
+        """The high and the low half of each document's hash."""
         columns = []
-        for column in documents.columns:
+        for column in documents.columns[: self.columns]:
             ids, bounds = documents[fields.ids(column)].astype(self.dtype, copy=False), documents.bounds(column)[1]
-            columns.append(map(xxhash.xxh3_128_digest, views(ids, bounds[:-1], bounds[1:])))
+            stops = np.minimum(bounds[1:], bounds[:-1] + self.most) if self.most else bounds[1:]
+            columns.append(map(xxhash.xxh3_128_digest, views(ids, bounds[:-1], stops)))
         rows = map(xxhash.xxh3_128_digest, map(b"".join, zip(*columns, strict=True))) if columns[1:] else columns[0]
-        return concatenated(rows)
+        return np.frombuffer(concatenated(rows), "<i8").reshape(-1, 2)
 
 
 def _firsts(high: NDArray[np.int64], low: NDArray[np.int64], ranks: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -95,15 +104,21 @@ def read_keys(files: Sequence[tuple[Piece, int]]) -> Documents:
         return joined(list(pool.map(read, *zip(*files, strict=True))))
 
 
-def write_later(references: Sequence[tuple[str, int]], keys: Documents, folder: str, task: int) -> Sorted:
-    """Lists the input's keys that an earlier one equals. Each reference comes with the number at which its keys end."""
+def write_later(references: Sequence[tuple[str, int]], within: bool, keys: Documents, folder: str, task: int) -> Sorted:
+    """Lists the input's keys that equal one of a reference, or if `within`, an earlier one of the input.
+
+    Each reference comes with the number at which its keys end.
+    """
     numbers, ends = keys[fields.ROW], [0, *(end for _, end in references)]
     earliest = numbers[_firsts(keys[fields.NUMBER], keys[LOW], numbers)]
-    is_later = (earliest < numbers) & (numbers >= ends[-1])
+    is_later = (earliest < numbers) & (numbers >= ends[-1]) & (within | (earliest < ends[-1]))
     counts = np.bincount(np.searchsorted(ends[1:], earliest[is_later], "right"), keys[COPIES][is_later])
     notes = {COPIES_OF + name: int(count) for (name, _), count in zip(references, counts, strict=False)}
     later = Documents(dict.fromkeys((fields.ROW, fields.NUMBER), numbers[is_later]))
-    return Sorted(attachments=[write_blob(folder, task, ".table", [pack_table([later])])], tally=Tally(notes=notes))
+    return Sorted(
+        attachments=[write_blob(folder, task, ".table", [pack_table([later])])],
+        changes=Changes() + Changes(notes=notes),
+    )
 
 
 def read_later(piece: Piece) -> Documents:
@@ -123,8 +138,18 @@ def deal_later(starts: Piece, later: Documents, folder: str, task: int) -> Sorte
 
 def without_copies(
     hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
-) -> tuple[Documents, Tally]:
+) -> tuple[Documents, Changes]:
     places = np.frombuffer(read_piece(keys), KEY)["place"]
     is_kept = ~hashing.counted(documents)
     is_kept[np.delete(places, np.frombuffer(b"".join(map(read_piece, later)), "<i8"))] = True
     return keeping(documents, is_kept, "duplicate")
+
+
+def holding_out(
+    hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
+) -> tuple[Documents, Changes]:
+    """Moves to the validation side every document whose key is listed in `later`."""
+    listed = np.frombuffer(read_piece(keys), KEY)[np.frombuffer(b"".join(map(read_piece, later)), "<i8")]
+    high, low = hashing.hashes(documents).T
+    moves = np.isin(high, listed["high"]) & np.isin(low, listed["low"]) & ~documents[fields.HELD_OUT]
+    return documents | {fields.HELD_OUT: documents[fields.HELD_OUT] | moves}, Changes(notes={"moved": int(moves.sum())})

@@ -7,11 +7,11 @@ from typing import Any
 
 from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS
-from dasktok.formats.manifest import MOST_LEFT_OUT, Column, Merged, Provenance, combined_overlaps
+from dasktok.formats.manifest import MOST_LEFT_OUT, UNLIKE_SPLITS, Column, Merged, Provenance, beside, combined_overlaps
+from dasktok.ledger import Changes, Ledger
 from dasktok.stages.load.survey import Member, Survey
 from dasktok.stages.load.task import LoadRecord, Range
 from dasktok.stores import redacted
-from dasktok.tally import Tally
 from dasktok.units import counted
 
 NO_SEPARATOR = "Documents have no separator: the index says where each ends, but a trainer that packs them cannot tell."
@@ -51,13 +51,29 @@ def _totals(member: Member, records: Sequence[LoadRecord]) -> Totals:
     )
 
 
-def tally_of(member: Member) -> Tally:
-    """Where only some of a dataset's token files are taken, the documents of the others count as unused."""
-    if not (manifest := member.manifest):
-        return Tally()
-    taken = sum(side.documents for side in member.sides)
-    others = manifest.rows_read - manifest.rows_skipped + manifest.tally.growth - taken
-    return manifest.tally + Tally(unused={"files": 0 if member.is_whole else others})
+def ledger_of(found: Survey, totals: Sequence[Totals], ranges: Sequence[Range]) -> Ledger:
+    """The datasets' own ledgers as one stage, and then what was loaded of them."""
+    draws = {each.member: each.draw for each in ranges if each.draw}
+    undrawn = sum(draw.order.total - draw.stop for draw in draws.values())
+    is_unlike = not found.is_split_alike or found.members[0].split_rule == found.members[0].prefix
+    changes = Changes(
+        {"files": sum(map(_not_taken, found.members)), "mix": undrawn},
+        notes={UNLIKE_SPLITS: int(is_unlike)},
+    )
+    before = sum((_own_ledger(each).as_one("sources") for each in found.members), Ledger())
+    return before.then("load", sum(each.documents for each in totals), changes)
+
+
+def _own_ledger(member: Member) -> Ledger:
+    rows = sum(each.rows for each in member.inputs)
+    return member.manifest.ledger_of(member.columns[0]) if member.manifest else Ledger.of("", rows, rows, Changes())
+
+
+def _not_taken(member: Member) -> int:
+    """The documents in those of its token files that are not merged."""
+    taken, outputs = {stem.url for stem in member.stems}, member.manifest.outputs if member.manifest else ()
+    own = (each for each in outputs if each.column == member.columns[0])
+    return sum(each.documents for each in own if beside(member.prefix, each.stem) not in taken)
 
 
 def provenance_of(found: Survey, options: dict[str, Any], totals: Sequence[Totals], packed: bool) -> Provenance:
@@ -72,8 +88,6 @@ def provenance_of(found: Survey, options: dict[str, Any], totals: Sequence[Total
     )
     return Provenance(
         bytes_read=found.size,
-        rows_read=sum(each.rows for member in members for each in member.inputs),
-        rows_skipped=sum(each.rows_skipped for each in manifests),
         rows_repaired=sum(each.rows_repaired for each in manifests),
         engine="merge",
         options=options,

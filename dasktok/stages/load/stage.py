@@ -20,7 +20,7 @@ from dasktok.shards import PlacedShard, ShardSet
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime, Stage
 from dasktok.stages.load.in_place import save_survey, survey_of_cut_off_run
-from dasktok.stages.load.provenance import provenance_of, tally_of, totals_by_member
+from dasktok.stages.load.provenance import ledger_of, provenance_of, totals_by_member
 from dasktok.stages.load.ranges import check_ids, cuts, ranges
 from dasktok.stages.load.survey import Member, Survey, survey
 from dasktok.stages.load.task import LoadRecord, Range, TaskConfig, load_range
@@ -29,7 +29,6 @@ from dasktok.stages.mix.quotas import quotas
 from dasktok.stages.mix.stage import Mix
 from dasktok.stored import fingerprint
 from dasktok.stores import absolute, redacted, store_for
-from dasktok.tally import Tally
 from dasktok.tokenizers import Recipe
 from dasktok.tokens import running_total
 from dasktok.units import counted, readable_size
@@ -45,16 +44,19 @@ class Load:
     def __init__(self, job: Job, datasets: DatasetOptions, following: Stage | None) -> None:
         """`following` is the next stage, if any drops, cuts or reorders documents. Without one, packs can stay."""
         selection, output, lengths = job.selection, job.output, job.lengths
-        self._job, self._names = job, datasets.names
+        self._names = datasets.names
         asked: tuple = datasets.format, datasets.tokenizer, datasets.columns
         asked += (datasets.tokenizer_from,) if datasets.tokenizer_from else ()  # or 0.1's requests would not match
         addresses = [absolute(name).removesuffix(ENDING) for name in datasets.names]
         self._request = fingerprint(addresses, (*asked, selection.shuffle, selection.seed, output.tokens_per_file))
         saved = survey_of_cut_off_run(Workspace.at(output.prefix), self._request)
         self.survey = found = saved or survey(datasets.names, *asked)
+        self.job = job = dataclasses.replace(
+            job, lengths=lengths.settled(any(each.needs_mask for each in found.members))
+        )
         packs = [member.pack_length or 0 for member in found.members]
-        self._keeps_packs, self._repacks = not following and all(packs), bool(lengths.pack)
-        own_packs = max(packs) if self._keeps_packs else None
+        self.keeps_packs, self._repacks = not following and found.is_split_alike and all(packs), bool(lengths.pack)
+        own_packs = max(packs) if self.keeps_packs else None
         self.output = _output_spec(found, output, lengths.max_length if lengths.pack else own_packs)
         self.files = () if saved else tuple(file for member in found.members for file in member.files)
         self.reads_its_output = any(map(self._is_replaced, found.members))
@@ -66,7 +68,7 @@ class Load:
         if (lengths.min_length or lengths.max_length) and self.output.columns[1:]:
             raise UsageError(ONE_COLUMN)
         # A dataset that is being replaced cannot be read again by a rerun, so all of it is copied.
-        is_drawn = isinstance(following, Mix) and not self.reads_its_output
+        is_drawn = isinstance(following, Mix) and found.is_split_alike and not self.reads_its_output
         self._short_quotas = _short_quotas(job.mix, found.members) if is_drawn else {}
 
     def announce(self) -> None:
@@ -83,13 +85,13 @@ class Load:
     @property
     def recorded_options(self) -> dict[str, Any]:
         output, manifests = self.output, self.survey.manifests
-        values = self._job.values() | {"dedup_against": list(map(redacted, self._job.selection.dedup_against))}
+        values = self.job.values() | {"dedup_against": list(map(redacted, self.job.selection.dedup_against))}
         return (manifests[0].options if manifests else {}) | {
             **{name: values[name] for name in MERGE_STEPS},
             "format": output.format_name,
             "tokens_per_file": output.tokens_per_file,
-            "shuffle": self._job.selection.shuffle or self._job.mix.is_asked,
-            "seed": self._job.selection.seed,
+            "shuffle": self.job.selection.shuffle or self.job.mix.is_asked,
+            "seed": self.job.selection.seed,
             "columns": output.columns,
             "validation": output.validation,
             "split_sentences": output.sentences,
@@ -112,9 +114,9 @@ class Load:
 
     def deciding(self) -> tuple[Any, ...]:
         """All that its shards depend on."""
-        found, more = self.survey, list[Any](["packs"] if self._keeps_packs else [])
-        if self._job.mix.is_asked:
-            more += [list(self._short_quotas.items()), self._short_quotas and self._job.selection.seed]
+        found, more = self.survey, list[Any](["packs"] if self.keeps_packs else [])
+        if self.job.mix.is_asked:
+            more += [list(self._short_quotas.items()), self._short_quotas and self.job.selection.seed]
         return [(member.sides, member.files) for member in found.members], found.format, found.dtype, *more
 
     @property
@@ -132,8 +134,12 @@ class Load:
                 raise DatasetError(f"{file.name} changed during the merge. Run again once nothing is writing to it.")
 
     def plan(self, workers: int) -> Plan:
-        size = partition_size(self._job.cluster.partition_size, self.survey.size, workers)
+        size = partition_size(self.job.cluster.partition_size, self.survey.size, workers)
         return Plan(cuts=cuts(self.survey, size))
+
+    def adopts(self, plan: Plan) -> bool:
+        """Its shards may be the only copy of a dataset that it was replacing, so they serve every version."""
+        return True
 
     def most_tasks(self, plan: Plan) -> int:
         return len(plan.cuts)
@@ -150,8 +156,8 @@ class Load:
             found.recipe.vocab_size,
             any(manifest.row_ids for manifest in found.manifests),
             self.output.masked,
-            self._keeps_packs,
-            self._job.mix.is_asked,
+            self.keeps_packs,
+            self.job.mix.is_asked,
         )
         wanted = self._with_draws(list(ranges(found, plan.cuts)), run)
         records = _records(config, wanted, run)
@@ -174,8 +180,8 @@ class Load:
             numbered=numbers[-1],
             before_draw={at: found.members[at].training for at in self._short_quotas},
             validation=self.output.validation,
-            tally=sum(map(tally_of, found.members), Tally()),
-            provenance=provenance_of(found, self.recorded_options, totals, self._keeps_packs or self._repacks),
+            ledger=ledger_of(found, totals, wanted),
+            provenance=provenance_of(found, self.recorded_options, totals, self.keeps_packs or self._repacks),
             tokenizer=found.spec,
             tokenizer_config=found.tokenizer_config,
             lists={
@@ -190,7 +196,7 @@ class Load:
         for at, quota in self._short_quotas.items():
             own = [each for each in wanted if each.member == at and not each.held_out]
             parts, name = [(each.documents, each.lengths) for each in own], self.survey.members[at].prefix
-            draw = find_draw(self._job.selection.seed, name, parts, quota, run)
+            draw = find_draw(self.job.selection.seed, name, parts, quota, run)
             for each in own:
                 wanted[each.number] = dataclasses.replace(each, draw=draw)
         return wanted

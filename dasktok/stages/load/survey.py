@@ -18,7 +18,7 @@ from dasktok.reading.locate import Location, locate
 from dasktok.reading.token_file import TokenFile
 from dasktok.reading.tokenizers import agree, agreed_config
 from dasktok.sources import InputFile
-from dasktok.stores import ThreadPool, redacted, store_for
+from dasktok.stores import ThreadPool, store_for
 from dasktok.tokenizers import Recipe
 from dasktok.units import counted
 
@@ -90,6 +90,13 @@ class Member:
         return Extent(side.documents, 0, sum(stem.extent.tokens for column in side.columns for stem in column))
 
     @property
+    def split_rule(self) -> object:
+        """Equal for two datasets that hold out the same texts. None for one with no validation side."""
+        if not (self.manifest and self.sides[1:]):
+            return None
+        return self.manifest.split_share(self.columns[0]) or self.prefix
+
+    @property
     def masked(self) -> bool:
         return bool(self.manifest and self.manifest.target_tokens is not None)
 
@@ -121,6 +128,11 @@ class Survey:
     one_recipe: bool
     warnings: tuple[str, ...]
     tokenizer_config: dict[str, object] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_split_alike(self) -> bool:
+        """Whether equal texts lie on the same side in all of the datasets."""
+        return len({each.split_rule for each in self.members}) == 1
 
     @property
     def size(self) -> int:
@@ -227,9 +239,6 @@ def _standing(url: str, size: int | None = None) -> InputFile:
 
 
 def _warnings(members: Sequence[Member]) -> Iterator[str]:
-    unsplit = [each.prefix for each in members if len(each.sides) == 1]
-    if 0 < len(unsplit) < len(members):
-        yield f"{redacted(unsplit[0])} has no validation side, so all of it goes to `train`."
     if len({each.sentences for each in members}) > 1:
         yield "Only some of the datasets are split into sentences."
     if any(file.url.endswith(".csv.gz") for each in members if not each.manifest for file in each.files):

@@ -9,11 +9,11 @@ import numpy as np
 
 from dasktok.errors import InputError
 from dasktok.job import Job
+from dasktok.ledger import Changes
 from dasktok.shards import PlacedShard, ShardSet
 from dasktok.stages.base import Runtime
 from dasktok.stages.mapping import shards_of_tasks
 from dasktok.stages.pack.windows import Packing, Windows, pack_windows
-from dasktok.tally import Tally
 from dasktok.tokens import running_total
 
 
@@ -32,8 +32,8 @@ class Pack:
     def options(self) -> Mapping[str, Any]:
         return dataclasses.asdict(self.packing)
 
-    def run(self, shards: ShardSet, run: Runtime) -> ShardSet:
-        folder, tally, tasks = run.folder(self, shards), Tally(), list[Windows]()
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+        folder, changes, tasks = run.folder(self, shards), Changes(), list[Windows]()
         for held_out in (False, True):
             side = [each for each in shards.shards if each.shard.held_out == held_out and each.shard.extents[0].tokens]
             tokens = sum(each.shard.extents[0].tokens for each in side)
@@ -44,13 +44,12 @@ class Pack:
                     f"{'Raise --validation' if held_out else 'Lower it'}, or use --pack fit."
                 )
             tasks += self._tasks(side)
-            tally += Tally(notes={"remainder_tokens": tokens - self.packing.usable(tokens)})
+            remainder = tokens - self.packing.usable(tokens)
+            changes += Changes({"remainder": _documents_within(side, remainder)}, notes={"remainder_tokens": remainder})
         calls = [(self.packing, windows, folder, number, run.id) for number, windows in enumerate(tasks)]
         packed, own = shards_of_tasks(self.name, pack_windows, calls, folder, run)
-        after = dataclasses.replace(shards, shards=packed)
-        filled = shards.documents - sum(each.shard.empty[0] for each in shards.shards)
-        remainder = Tally(unused={"remainder": filled + own.growth - after.documents})
-        return dataclasses.replace(after, tally=shards.tally + tally + own + remainder)
+        empty = Changes({"empty": sum(each.shard.empty[0] for each in shards.shards)})
+        return dataclasses.replace(shards, shards=packed), changes + own + empty
 
     def _tasks(self, side: Sequence[PlacedShard]) -> Iterator[Windows]:
         """A shard's task makes the windows that begin in it, and so reads on into the next shards."""
@@ -65,3 +64,15 @@ class Pack:
             start, stop = firsts[at], min(firsts[at + 1], end)
             if start < stop:
                 yield Windows(tuple(side[at : int(np.searchsorted(starts, stop))]), int(starts[at]), start, stop)
+
+
+def _documents_within(side: Sequence[PlacedShard], tokens: int) -> int:
+    """How many documents lie wholly within the last so many tokens."""
+    count = 0
+    for placed in reversed(side):
+        if tokens <= 0:
+            break
+        bounds = placed.read(with_tokens=False).bounds(0)[1]
+        count += int(((bounds[:-1] >= bounds[-1] - tokens) & (np.diff(bounds) > 0)).sum())
+        tokens -= int(bounds[-1])
+    return count

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.execution import checkpoint
+from dasktok.ledger import Changes
 from dasktok.order import Order
 from dasktok.shards import Documents, PlacedShard, Record, Shard, fields, joined, recorded, write_shards
-from dasktok.tally import Tally
 from dasktok.tokens import running_total
 
 # These decide the output, so they change only with the stage's version.
@@ -49,8 +49,8 @@ class Windows:
     stop: int
 
 
-def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, run_id: str) -> Record[Tally]:
-    def make() -> Record[Tally]:
+def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, run_id: str) -> Record[Changes]:
+    def make() -> Record[Changes]:
         stream, shards, pieces = _Stream(packing, windows), list[Shard](), 0
         for start in range(windows.start, windows.stop, packing.window):
             checkpoint()
@@ -62,9 +62,9 @@ def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, r
             else:
                 packed = _fitted(documents, packing.length, packing.seed + start // packing.window)
             shards += write_shards(folder, number, [_without_first_targets(packed)])
-        return Record(name, run_id, Tally(added={"pieces": pieces}), tuple(shards))
+        return Record(name, run_id, Changes(added={"pieces": pieces}), tuple(shards))
 
-    return recorded(folder, name := f"{number:06}", Record[Tally], make)
+    return recorded(folder, name := f"{number:06}", Record[Changes], make)
 
 
 class _Stream:

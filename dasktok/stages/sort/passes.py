@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from dasktok.ledger import Changes
 from dasktok.shards import Documents, PlacedShard, Record, sound_record
 from dasktok.stages.base import Runtime
 from dasktok.stages.sort.runs import (
@@ -27,7 +28,6 @@ from dasktok.stages.sort.runs import (
     write_in_order,
     write_run,
 )
-from dasktok.tally import Tally
 
 T = TypeVar("T")
 GROUP_BYTES = 56 << 20  # what one task holds, twice over
@@ -76,10 +76,10 @@ class _Write(NamedTuple):
 
 def external_sort(
     name: str, sources: Sequence[Source], marks: Sequence[int], finish: Finish, folder: str, run: Runtime
-) -> Iterator[Record[Tally]]:
+) -> Iterator[Record[Changes]]:
     """The records of `finish`, by ascending keys. `marks` are keys with about as much data between each two."""
     store, (passes, last) = run.workspace.store, _plan_passes(marks, sources, folder)
-    checks = [(folder, f"{number:06}", Record[Tally]) for number in range(len(last))]
+    checks = [(folder, f"{number:06}", Record[Changes]) for number in range(len(last))]
     (records,) = run.executor.call_groups(name, sound_record, [checks if store.list(f"{folder}/records") else []])
     done = {number: record for number, record in enumerate(records) if record}
     finals = [(source, finish, folder, number, run.id) for number, source in enumerate(last) if number not in done]

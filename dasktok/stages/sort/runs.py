@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dasktok.ledger import Changes
 from dasktok.shards import (
     Blob,
     Damaged,
@@ -30,7 +31,6 @@ from dasktok.shards import (
 from dasktok.shards.fields import NUMBER
 from dasktok.shards.tables import Buffer, pack_table, pack_tokens, token_fields, unpack
 from dasktok.stores import Piece, ThreadPool, crc32, store_for
-from dasktok.tally import Tally
 from dasktok.tokens import running_total
 
 ENTRY = struct.Struct("<QQI")
@@ -47,7 +47,7 @@ class Sorted:
 
     shards: Sequence[Shard] = ()
     attachments: Sequence[Blob] = ()
-    tally: Tally = field(default_factory=Tally)
+    changes: Changes = field(default_factory=Changes)
 
 
 Finish = Callable[[Documents, str, int], Sorted]  # gets all of a range, in no order, and the folder and task number
@@ -117,12 +117,12 @@ def _packed(block: Documents) -> list[Buffer]:
     return [np.array([len(parts), *map(len, parts)], "<u8").tobytes(), *parts]
 
 
-def finish_range(source: Source, finish: Finish, folder: str, number: int, run_id: str) -> Record[Tally]:
-    def make() -> Record[Tally]:
+def finish_range(source: Source, finish: Finish, folder: str, number: int, run_id: str) -> Record[Changes]:
+    def make() -> Record[Changes]:
         made = finish(source(), folder, number)
-        return Record(name, run_id, made.tally, tuple(made.shards), tuple(made.attachments))
+        return Record(name, run_id, made.changes, tuple(made.shards), tuple(made.attachments))
 
-    return recorded(folder, name := f"{number:06}", Record[Tally], make)
+    return recorded(folder, name := f"{number:06}", Record[Changes], make)
 
 
 def write_in_order(renumber: bool, documents: Documents, folder: str, number: int) -> Sorted:

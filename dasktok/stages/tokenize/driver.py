@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,9 +24,11 @@ from dasktok.stages.base import Runtime
 from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
 from dasktok.stages.tokenize.selection import Drawn, First
 from dasktok.stages.tokenize.skipped import SkippedRows
-from dasktok.stages.tokenize.stats import Spool, TokenizeRecord, as_one_record, compact, counts_by_file
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Spool, TokenizeRecord, as_one_record, compact, counts_by_file
 from dasktok.stages.tokenize.task import count_rows, encode_chunks, store_chunk
 from dasktok.tokens import running_total
+
+log = logging.getLogger(__name__)
 
 
 class Driver:
@@ -38,6 +41,7 @@ class Driver:
         self._records: dict[str, TokenizeRecord] = {}
         self._handing_on: Iterator[None] = iter(())
         self._rows_skipped, self._warnings = 0, TokenWarnings(config.recipe)
+        self._readers_warned = itertools.count()
 
     def graph(self, window: Sequence[Chunk]) -> list[Delayed]:
         arrays = self._mapped(encode_chunks, self._config, window).to_delayed(optimize_graph=False)
@@ -131,8 +135,8 @@ class Driver:
 
     def _documents(self, chunk: Chunk) -> int:
         """Those that its first column will have in the output."""
-        total = self._whole(chunk).stats.total
-        return total.documents - (sum(total.empty[:1]) if self._config.recipe.drops_empty else 0)
+        stats = self._whole(chunk).stats
+        return stats.ledger.went_out - (sum(stats.total.empty[:1]) if self._config.recipe.drops_empty else 0)
 
     def _record(self, chunks: Sequence[Chunk]) -> None:
         """Spools join the queue as soon as they are written, so other workers need not wait for the unpacking."""
@@ -168,13 +172,16 @@ class Driver:
 
     def _note(self, record: TokenizeRecord) -> None:
         self._records[record.name] = compact(record)
-        total, reused = record.stats.total, record.run_id != self._run.id
-        sizes = total.stored_bytes, total.documents, sum(total.tokens)
+        total, ledger, reused = record.stats.total, record.stats.ledger, record.run_id != self._run.id
+        sizes = total.stored_bytes, ledger.went_out, sum(total.tokens)
         self._run.tracker.finish_task(record.name, *sizes, reused, len(record.shards))
-        self._run.tracker.count_rows(total.rows, total.skipped, total.tally)
-        self._warnings.add(total.documents * len(total.tokens), sum(total.tokens), sum(total.unknown), total.doubled)
+        self._run.tracker.count_rows(ledger)
+        self._warnings.add(ledger.went_out * len(total.tokens), sum(total.tokens), sum(total.unknown), total.doubled)
         self._warnings.warn(is_final=False)
-        self._rows_skipped += total.skipped
+        for warning in record.stats.warnings:
+            if (warned := next(self._readers_warned)) <= MOST_WARNINGS:
+                log.warning("%s", warning if warned < MOST_WARNINGS else "More files have such warnings.")
+        self._rows_skipped += ledger.changes.dropped.get("bad", 0)
         if self._rows_skipped > self._skipped.allowed(None) and not self._selection.count:
             first = [self._whole(chunk) for chunk in itertools.takewhile(self._is_done, self._chunks)]
             self._skipped.check_limit(first, complete=False)

@@ -2,20 +2,34 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from dasktok.errors import InputError
+from dasktok.errors import BrokenLaw, InputError
 from dasktok.formats.manifest import MOST_LEFT_OUT, Column, Input, Provenance
+from dasktok.ledger import Ledger
 from dasktok.planning.prepare import Prepared
+from dasktok.planning.token_warnings import TokenWarnings
 from dasktok.sources import InputFile, Reading, missing_column, no_such_field
-from dasktok.stages.tokenize.stats import Counts, TokenizeRecord
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord
 from dasktok.stores import redacted
 from dasktok.tokenizers.chat import doubts
 from dasktok.units import counted
 from dasktok.workspace import Plan
 
 MOST_MARKS = 64  # keeps the manifest small, whatever the number of partitions
+
+
+def check_all_read(files: Sequence[InputFile], plan: Plan, records: Sequence[TokenizeRecord]) -> None:
+    """The partitions cover each file from end to end, and the workers have reported on each."""
+    reached, reported = [0] * len(files), {counts.file for record in records for counts in record.stats.counts}
+    for at, start, stop in itertools.chain.from_iterable(plan.cuts):
+        reached[at] = stop if start == reached[at] else reached[at]
+    for at, file in enumerate(files):
+        if file.size and (reached[at] < file.size or (at not in reported and not file.rows and not file.is_in_memory)):
+            start = reached[at] if at in reported else 0
+            raise BrokenLaw("No file is lost", f"No task read {file.name} from its byte {start:,} on.")
 
 
 def check_columns(files: Sequence[InputFile], reading: Reading, totals: Sequence[Counts]) -> None:
@@ -27,29 +41,37 @@ def check_columns(files: Sequence[InputFile], reading: Reading, totals: Sequence
                 raise missing_column(file, column, reading)
 
 
-def check_totals(files: Sequence[InputFile], reading: Reading, whole: Counts) -> None:
+def check_totals(files: Sequence[InputFile], reading: Reading, whole: Counts, ledger: Ledger) -> None:
     """For all of an input."""
     for name, seen in zip(reading.fields, whole.fields, strict=False):
         if reading.where and not seen:
             raise no_such_field(files, reading, reading.where, name)
     for number, column in enumerate(reading.columns):
         if not whole.tokens[number]:
-            if whole.tally.dropped.keys() - {"transform"} and not whole.documents:
-                raise InputError(f"No document is left: {whole.tally.reasons()}. Change those options.")
-            fates = f"{whole.empty[number]:,} empty, {whole.filtered:,} filtered and {whole.skipped:,} skipped"
+            changes = ledger.changes
+            if changes.filtered.keys() - {"transform"} and not ledger.went_out:
+                raise InputError(f"No document is left: {changes.reasons()}. Change those options.")
+            filtered, skipped = sum(changes.filtered.values()), changes.dropped.get("bad", 0)
+            fates = f"{whole.empty[number]:,} empty, {filtered:,} filtered and {skipped:,} skipped"
             cause = f"{counted(whole.rows, 'row')} read, {fates}" if whole.rows else "the input has no rows"
             raise InputError(f"The column {column!r} gave no tokens: {cause}. Check --input and --columns.")
 
 
 def provenance_of(
-    prepared: Prepared, options: dict[str, Any], plan: Plan, records: Sequence[TokenizeRecord], totals: Sequence[Counts]
+    prepared: Prepared,
+    options: dict[str, Any],
+    plan: Plan,
+    records: Sequence[TokenizeRecord],
+    totals: Sequence[Counts],
+    ledger: Ledger,
 ) -> Provenance:
     source, splitter = prepared.source, prepared.steps.splitter
     whole, marks = sum(totals, Counts(-1)), _marks(plan, records)
+    of_readers = itertools.islice((warning for record in records for warning in record.stats.warnings), MOST_WARNINGS)
+    tokens = TokenWarnings(prepared.tokenizer.recipe)
+    tokens.add(ledger.went_out * len(whole.tokens), sum(whole.tokens), sum(whole.unknown), whole.doubled)
     return Provenance(
         bytes_read=sum(whole.text_bytes) if source.in_memory else whole.stored_bytes,
-        rows_read=whole.rows,
-        rows_skipped=whole.skipped,
         rows_repaired=whole.repaired,
         engine=", ".join(sorted({record.stats.engine for record in records})),
         options=options,
@@ -58,7 +80,13 @@ def provenance_of(
         sentence_splitter=str(splitter) if splitter else None,
         dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
         row_ids=bool(prepared.reading.id_column),
-        warnings=(*prepared.separator_warnings, *doubts(whole.steps.notes)),
+        warnings=(
+            *prepared.separator_warnings,
+            *of_readers,
+            *tokens.messages().values(),
+            *doubts(ledger.changes.notes),
+        ),
+        listing=source.listing,
         chat={"template": prepared.chat.fingerprint, "time": plan.now} if prepared.chat else None,
         files_left_out=len(source.left_out),
         left_out=tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),

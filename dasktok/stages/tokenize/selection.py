@@ -56,17 +56,15 @@ class First:
             skipped = [row for row in batch.skipped if row.row < batch.rows[-1]]
             rows_read = last.rows_before + int(batch.rows[-1]) + 1 - rows
             lines_read = last.lines_before + int(batch.lines[-1]) + 1 - lines
-            filtered = rows_read - len(batch.rows) - len(skipped)
-            unmatched = [row for row in batch.unmatched if row < batch.rows[-1]]
-            batch = replace(batch, rows_read=rows_read, lines_read=lines_read, skipped=skipped)
-            batch = replace(batch, filtered=filtered, unmatched=unmatched)
+            dropped = {reason: [row for row in own if row < batch.rows[-1]] for reason, own in batch.dropped.items()}
+            batch = replace(batch, rows_read=rows_read, lines_read=lines_read, skipped=skipped, dropped=dropped)
             yield replace(last, batch=batch, numbered=len(batch.rows))
             return
 
 
 @dataclass(frozen=True)
 class Drawn:
-    """A chunk's rows among the first `count` of a shuffled order. The others count as filtered."""
+    """A chunk's rows among the first `count` of a shuffled order."""
 
     count: int
     order: Order
@@ -80,6 +78,7 @@ class Drawn:
     def of(self, batches: Iterable[NumberedBatch], recipe: Recipe) -> Iterator[NumberedBatch]:
         for each in batches:
             numbers = np.minimum(each.numbers + self.numbers_before, self.order.total - 1)
-            kept = each.keeping(np.flatnonzero(self.order.positions(numbers) < self.count))
-            filtered = each.batch.filtered + len(each.numbers) - len(kept.numbers)
-            yield replace(kept, batch=replace(kept.batch, filtered=filtered))
+            is_drawn = self.order.positions(numbers) < self.count
+            kept = each.keeping(np.flatnonzero(is_drawn))
+            dropped = each.batch.dropped | {"count": each.batch.rows[~is_drawn].tolist()}
+            yield replace(kept, batch=replace(kept.batch, dropped=dropped))

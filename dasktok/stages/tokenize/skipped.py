@@ -11,7 +11,7 @@ from dasktok.formats import Content
 from dasktok.sources import InputFile, Skipped
 from dasktok.stages.base import Runtime
 from dasktok.stages.tokenize.lists import SKIPPED, RowList, row_lists
-from dasktok.stages.tokenize.stats import TokenizeRecord
+from dasktok.stages.tokenize.stats import TokenizeRecord, ledger_of
 from dasktok.stores import Piece, store_for
 from dasktok.units import counted
 
@@ -35,9 +35,8 @@ class SkippedRows:
 
     def check_limit(self, records: Sequence[TokenizeRecord], complete: bool) -> None:
         """`records` are those of the first partitions, or of all if `complete`."""
-        skipped = rows = 0
-        for counts in (each for record in records for each in record.stats.counts):
-            skipped, rows = skipped + counts.skipped, rows + counts.rows
+        ledger = ledger_of(records)
+        skipped, rows = ledger.changes.dropped.get("bad", 0), ledger.came_in
         if skipped <= self.allowed(rows if complete else None):
             return
         first = next(_entries(next(self._lists(records))))

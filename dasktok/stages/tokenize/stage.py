@@ -11,14 +11,15 @@ import msgspec
 from dasktok.formats.manifest import DROPPED_ENDING, SKIPPED_ENDING
 from dasktok.formats.output import OutputSpec
 from dasktok.job import changed_options
+from dasktok.ledger import Changes
 from dasktok.planning import partitions
 from dasktok.planning.estimate import check_file_size, first_document
 from dasktok.planning.example import example, example_lines
 from dasktok.planning.prepare import Prepared
 from dasktok.progress.events import report_seconds
-from dasktok.row_steps import keeps_rows
+from dasktok.row_steps import keeps_rows, splits_late
 from dasktok.row_steps.benchmarks import Benchmarks
-from dasktok.shards import PlacedShard, ShardSet, numbered_through, write_blob
+from dasktok.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
 from dasktok.sources import InputFile, check_unchanged
 from dasktok.stages.base import Runtime
 from dasktok.stages.split import Split
@@ -27,8 +28,8 @@ from dasktok.stages.tokenize.chunks import TaskConfig
 from dasktok.stages.tokenize.contamination import contamination
 from dasktok.stages.tokenize.driver import Driver
 from dasktok.stages.tokenize.lists import HITS, row_lists
-from dasktok.stages.tokenize.provenance import check_columns, check_totals, provenance_of
-from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file
+from dasktok.stages.tokenize.provenance import check_all_read, check_columns, check_totals, provenance_of
+from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file, ledger_of
 from dasktok.stored import fingerprint
 from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
@@ -77,7 +78,7 @@ class Tokenize:
     def identity(self) -> Identity:
         recorded, selection = self.recorded_options, self._job.selection
         names = [*self._job.recorded("input", "text", "chat"), "format", "decontaminate", "benchmark_columns"]
-        if limits := self.prepared.steps.limits:
+        if limits := self.prepared.limits:
             names += ["min_length", *(["max_length", "too_long"] if limits.most else [])]
         if selection.shuffle and selection.count and keeps_rows(self._job):  # those rows are picked before tokenizing
             names += ["shuffle", "seed", "count"]
@@ -89,7 +90,13 @@ class Tokenize:
     def deciding(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """What a fingerprint covers. Defaults are left out, so that a release with a new option knows earlier work."""
         chat, benchmarks = self.prepared.chat, [(each.items, each.rows) for each in self.prepared.benchmarks]
-        contents = {"chat": chat and chat.fingerprint, "benchmarks": benchmarks and fingerprint(benchmarks)}
+        contents: dict[str, Any] = {
+            "chat": chat and chat.fingerprint,
+            "benchmarks": benchmarks and fingerprint(benchmarks),
+        }
+        contents["uncut"] = splits_late(self._job)
+        if options.get("too_long") == "truncate":  # the fingerprints of stored datasets leave this value out
+            options = {**options, "too_long": None}
         return {name: content for name, content in contents.items() if content} | {
             "options": {name: value for name, value in changed_options(options).items() if name not in ADDRESSES},
             "recipe": dataclasses.replace(self.prepared.tokenizer.recipe, tokenizer=""),
@@ -110,6 +117,9 @@ class Tokenize:
         now = self.prepared.chat.now if self.prepared.chat else ""
         return dataclasses.replace(plan, validation=self.output.validation, now=now)
 
+    def adopts(self, plan: Plan) -> bool:
+        return plan.format_version == Plan.format_version
+
     def most_tasks(self, plan: Plan) -> int:
         return partitions.most_tasks(plan, self._source)
 
@@ -124,13 +134,16 @@ class Tokenize:
         written, drawn = driver.shards_written(), driver.drawn
         del driver  # it holds as much for each partition as its record does
         totals = counts_by_file(len(self.files), len(self.output.columns), records)
+        ledger = ledger_of(records)
+        if not self._job.selection.count:
+            check_all_read(self.files, plan, records)
         check_columns(self.files, prepared.reading, totals)
         if self.inputs == self.files:
-            check_totals(self.files, prepared.reading, sum(totals, Counts(-1)))
+            check_totals(self.files, prepared.reading, sum(totals, Counts(-1)), ledger)
         shards = _placed_shards(config.folder, records)
         whole, listed = sum(totals, Counts(-1)), {SKIPPED_ENDING: lists.content(records, run)}
         shards, numbered = numbered_through(shards) if config.renumbers else (shards, whole.numbered)
-        provenance = provenance_of(prepared, self.recorded_options, plan, records, totals)
+        provenance = provenance_of(prepared, self.recorded_options, plan, records, totals, ledger)
         if benchmarks := config.steps.benchmarks:
             hits = list(row_lists(records, self.files, config.folder, HITS))
             listed[DROPPED_ENDING], overlaps = contamination(benchmarks, hits, run)
@@ -140,7 +153,7 @@ class Tokenize:
             numbered=numbered,
             drawn=drawn,
             validation=plan.validation,
-            tally=whole.tally,
+            ledger=ledger.then("store", size_of(shards).documents, Changes()),
             provenance=provenance,
             tokenizer=prepared.tokenizer.spec,
             tokenizer_config=config_of(prepared.tokenizer, prepared.chat, self.recorded_options),

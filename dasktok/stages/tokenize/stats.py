@@ -7,23 +7,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dasktok.ledger import Ledger
 from dasktok.shards import Blob, Record
-from dasktok.tally import NOTHING, Tally
+
+MOST_WARNINGS = 20  # of the readers, that a record and a manifest keep
 
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """What was read from one file. The tuples have an entry for each column."""
+    """What one file holds. What became of its rows is in the ledger. The tuples have an entry for each column."""
 
     file: int
     stored_bytes: int = 0
     rows: int = 0
     lines: int = 0
     repaired: int = 0
-    skipped: int = 0
-    filtered: int = 0
     numbered: int = 0
     present: tuple[int, ...] = ()  # batches in which some row had the column
+    fields: tuple[int, ...] = ()  # the same, for the fields of --where
     empty: tuple[int, ...] = ()
     text_bytes: tuple[int, ...] = ()
     tokens: tuple[int, ...] = ()
@@ -31,19 +32,6 @@ class Counts:
     special: tuple[int, ...] = ()
     doubled: int = 0  # documents, of all columns, that end in two end tokens
     blank: int = 0  # under --count, rows that are sure to give no document
-    unmatched: int = 0  # these two: of the filtered rows. The transform dropped the rest
-    undrawn: int = 0
-    fields: tuple[int, ...] = ()  # as `present`, for the fields of --where
-    steps: Tally = NOTHING  # what the row steps made of the other rows
-
-    @property
-    def documents(self) -> int:
-        return self.rows - self.skipped - self.filtered + self.steps.growth
-
-    @property
-    def tally(self) -> Tally:
-        dropped = {"where": self.unmatched, "transform": self.filtered - self.unmatched - self.undrawn}
-        return Tally(dropped, {"count": self.undrawn}) + self.steps
 
     def __add__(self, other: "Counts") -> "Counts":
         pairs = ((getattr(self, name), getattr(other, name)) for name in self.__slots__[1:])
@@ -66,7 +54,9 @@ class Spool:
 @dataclass(frozen=True, slots=True)
 class Stats:
     engine: str
+    ledger: Ledger
     counts: Sequence[Counts] = ()
+    warnings: tuple[str, ...] = ()  # the readers'
     spools: tuple[Spool, ...] = ()  # if the partition was unpacked, and then all else is in the records of these
 
     @property
@@ -93,8 +83,7 @@ class Packed(Sequence[Counts]):
 
 
 def _packed(counts: Counts) -> bytes:
-    *values, steps = (getattr(counts, name) for name in counts.__slots__)
-    return pickle.dumps(values if steps == NOTHING else [*values, steps])
+    return pickle.dumps([getattr(counts, name) for name in counts.__slots__])
 
 
 def _unpacked(data: bytes) -> Counts:
@@ -102,7 +91,9 @@ def _unpacked(data: bytes) -> Counts:
 
 
 def compact(record: TokenizeRecord) -> TokenizeRecord:
-    stats = Stats(sys.intern(record.stats.engine), Packed(map(_packed, record.stats.counts)), record.stats.spools)
+    stats = replace(
+        record.stats, engine=sys.intern(record.stats.engine), counts=Packed(map(_packed, record.stats.counts))
+    )
     return replace(record, run_id=sys.intern(record.run_id), stats=stats)
 
 
@@ -112,10 +103,19 @@ def as_one_record(unpacked: TokenizeRecord, spooled: Sequence[TokenizeRecord]) -
     return Record(
         unpacked.name,
         unpacked.run_id,
-        Stats(spooled[-1].stats.engine, tuple(sum(own, Counts(file)) for file, own in by_file)),
+        Stats(
+            spooled[-1].stats.engine,
+            ledger_of(spooled),
+            tuple(sum(own, Counts(file)) for file, own in by_file),
+            tuple(warning for record in spooled for warning in record.stats.warnings),
+        ),
         tuple(shard for record in spooled for shard in record.shards),
         tuple(blob for record in spooled for blob in record.attachments),
     )
+
+
+def ledger_of(records: Iterable[TokenizeRecord]) -> Ledger:
+    return sum((record.stats.ledger for record in records), Ledger())
 
 
 def counts_by_file(files: int, columns: int, records: Iterable[TokenizeRecord]) -> Sequence[Counts]:

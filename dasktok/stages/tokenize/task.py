@@ -15,6 +15,7 @@ import numpy as np
 
 from dasktok.engines import Encoder
 from dasktok.execution import checkpoint
+from dasktok.ledger import Ledger
 from dasktok.planning.token_warnings import doubled_ends
 from dasktok.progress.activity import Effort
 from dasktok.progress.events import Reporter, announce
@@ -31,7 +32,7 @@ from dasktok.stages.tokenize.gathering import Measured, as_one, gathered
 from dasktok.stages.tokenize.lists import HITS, SKIPPED, write_list
 from dasktok.stages.tokenize.read_ahead import read_ahead
 from dasktok.stages.tokenize.selection import First, NumberedBatch, blank_rows
-from dasktok.stages.tokenize.stats import Counts, Stats, TokenizeRecord
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, Stats, TokenizeRecord
 from dasktok.stores import store_for
 from dasktok.tokenizers import Recipe
 from dasktok.tokens import running_total, text_size
@@ -48,7 +49,9 @@ class EncodedBatch:
     """Rows as tokens, and what they add to the counts of their files. With skipped rows or hits, there is one file."""
 
     documents: Documents
+    ledger: Ledger
     counts: Sequence[Counts]
+    warnings: Sequence[str]
     skipped: Sequence[Skipped]
     hits: Sequence[Hit]
     effort: Effort = field(default_factory=Effort)
@@ -106,7 +109,10 @@ def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: S
     counts[0] = _with_totals(counts[0], encoder, config, made)
     if isinstance(chunk.selection, First):
         counts[0] = replace(counts[0], blank=int(blank_rows(read.batch, config.recipe).sum()))
-    return EncodedBatch(documents, counts, made.batch.skipped, made.hits)
+    places = [f" in {spans[each.span].file.name}" for each, _ in group]
+    ledger = sum(map(Batch.ledger, kept, places), Ledger()).then("encode", len(documents), made.changes, places[0])
+    warnings = [warning for batch in kept for warning in batch.warnings]
+    return EncodedBatch(documents, ledger, counts, warnings, made.batch.skipped, made.hits)
 
 
 def _placed(read: NumberedBatch, made: Made, has_ids: bool) -> Documents:
@@ -116,7 +122,7 @@ def _placed(read: NumberedBatch, made: Made, has_ids: bool) -> Documents:
         fields.ROW: documents[fields.ROW] + read.rows_before,
         fields.LINE: documents[fields.LINE] + read.lines_before,
         fields.NUMBER: read.numbers[np.searchsorted(read.batch.rows, documents[fields.ROW])],
-        fields.TEXT_HASH: text_hashes(kept.cells[0])[places],
+        fields.TEXT_HASH: text_hashes(made.texts)[places],
     }
     if has_ids:
         others[fields.ROW_ID] = np.array(kept.ids or [""] * len(kept.rows), object)[places]
@@ -158,14 +164,10 @@ def _file_counts(
         kept.rows_read,
         kept.lines_read,
         kept.repaired,
-        len(kept.skipped),
-        kept.filtered,
         read.numbered,
         present=tuple(map(int, kept.has_column)),
         text_bytes=text_bytes,
         tokens=tokens,
-        unmatched=len(kept.unmatched),
-        undrawn=read.numbered - len(read.numbers),
         fields=tuple(map(int, kept.has_field)),
     )
 
@@ -180,7 +182,6 @@ def _with_totals(counts: Counts, encoder: Encoder, config: TaskConfig, made: Mad
         unknown=unknown,
         special=special,
         doubled=sum(doubled_ends(tokens, config.recipe.eod_id) for tokens in made.encoded),
-        steps=made.tally,
     )
 
 
@@ -210,7 +211,7 @@ def _unpack(config: TaskConfig, chunk: Chunk) -> TokenizeRecord:
         checkpoint()
         spools.append(spool)
         announce(config.run_id, "spooled", (chunk.name, msgspec.to_builtins(spool)))
-    return Record(chunk.name, config.run_id, Stats(config.engine, spools=tuple(spools)))
+    return Record(chunk.name, config.run_id, Stats(config.engine, Ledger(), spools=tuple(spools)))
 
 
 def _write_shards(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
@@ -221,12 +222,13 @@ def _write_shards(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBat
     skipped: list[tuple[int, Skipped]] = []
     hits: list[tuple[int, Hit]] = []
     pending: list[Documents] = []
-    pending_bytes = 0
+    ledger, warnings, pending_bytes = Ledger(), list[str](), 0
     for batch in batches:
         checkpoint()
         for own in batch.counts:
             file = own.file
             counts[file] = counts[file] + own if file in counts else own
+        ledger, warnings = ledger + batch.ledger, [*warnings, *batch.warnings][:MOST_WARNINGS]
         skipped += [(file, row) for row in batch.skipped]
         hits += [(file, hit) for hit in batch.hits]
         reporter.advance(batch.effort, len(batch.documents), sum(sum(own.tokens) for own in batch.counts))
@@ -241,4 +243,5 @@ def _write_shards(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBat
         shards += write_shards(folder, task, pending, config.renumbers)
     reporter.send()
     lists = write_list(folder, task, SKIPPED, skipped) + write_list(folder, task, HITS, hits)
-    return Record(chunk.name, config.run_id, Stats(config.engine, tuple(counts.values())), tuple(shards), lists)
+    stats = Stats(config.engine, ledger, tuple(counts.values()), tuple(warnings))
+    return Record(chunk.name, config.run_id, stats, tuple(shards), lists)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from dasktok.formats import Content
 from dasktok.formats.manifest import Column, File, Manifest, Output
 from dasktok.formats.output import OutputSpec
+from dasktok.ledger import Changes, Ledger
 from dasktok.shards import ShardSet
 from dasktok.stores import Piece, combined_crc, crc32
 from dasktok.version import __version__
@@ -21,23 +22,26 @@ def make_manifest(
     contents: Mapping[str, Content],
     fingerprint: str,
 ) -> Manifest:
-    provenance, filtered = shards.provenance, shards.tally.left_out
+    ledger, *_ = (_ledger(output, shards, outputs, at) for at in range(len(output.columns)))
+    provenance, changes = shards.provenance, ledger.changes
+    skipped, filtered = changes.dropped.get("bad", 0), sum(changes.filtered.values()) + sum(changes.unused.values())
 
     def with_totals(number: int, column: Column) -> Column:
         own = [each for each in outputs if each.column == output.columns[number]]
         return dataclasses.replace(
             column,
-            rows_with_text=max(0, provenance.rows_read - provenance.rows_skipped - filtered - column.rows_empty),
+            rows_with_text=max(0, ledger.came_in - skipped - filtered - column.rows_empty),
             rows_filtered=filtered,
-            rows_skipped=provenance.rows_skipped,
+            rows_skipped=skipped,
             documents=sum(each.documents for each in own),
             sequences=sum(each.sequences for each in own),
             tokens=sum(each.tokens for each in own),
         )
 
     columns = tuple(with_totals(number, column) for number, column in enumerate(provenance.columns))
+    has_folders = any("/" in name for name in contents)  # which the first version of the manifest could not name
     return Manifest(
-        format_version=2 if output.masked or output.pack_length else output.format.version,
+        format_version=2 if output.masked or output.pack_length or has_folders else output.format.version,
         dasktok_version=__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         fingerprint=fingerprint,
@@ -45,8 +49,14 @@ def make_manifest(
         dtype=output.dtype.name,
         documents=sum(column.documents for column in columns),
         tokens=sum(column.tokens for column in columns),
+        ledger=ledger,
+        rows_read=ledger.came_in,
+        rows_skipped=skipped,
         rows_filtered=filtered,
-        **dataclasses.asdict(shards.tally),
+        dropped=changes.filtered,
+        unused=changes.unused,
+        added=dict(changes.added),
+        notes=dict(changes.notes),
         target_tokens=sum(each.target_tokens or 0 for each in outputs) if output.masked else None,
         packs=sum(each.packs or 0 for each in outputs) or None,
         pack_length=output.pack_length,
@@ -54,6 +64,13 @@ def make_manifest(
         files=tuple(_files(contents)),
         **vars(dataclasses.replace(provenance, columns=columns)),
     )
+
+
+def _ledger(output: OutputSpec, shards: ShardSet, outputs: Sequence[Output], column: int) -> Ledger:
+    """The run's ledger, closed with the documents that one column's files hold."""
+    empty = 0 if output.format.keeps_empty else sum(each.shard.empty[column] for each in shards.shards)
+    written = sum(each.documents for each in outputs if each.column == output.columns[column])
+    return shards.ledger.then("write", written, Changes({"empty": empty}))
 
 
 def _files(contents: Mapping[str, Content]) -> Iterator[File]:

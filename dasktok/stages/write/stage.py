@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from dasktok.errors import UsageError
@@ -76,8 +76,6 @@ class Write:
         contents |= _folder_files(output, outputs, contents, vocab_size)
         contents |= {output.base + ending: rows for ending, rows in shards.lists.items() if rows}
         manifest = make_manifest(output, shards, outputs, contents, fingerprint)
-        if any("/" in name for name in contents):  # the first version of the manifest could name no file in a folder
-            manifest = replace(manifest, format_version=max(2, manifest.format_version))
         return Written(manifest, merge({**contents, output.base + ENDING: [manifest.to_json()]}, run, grown))
 
 

@@ -125,9 +125,19 @@ def test_line_ends_and_padding(tmp_path, text, expected):
     assert read(tmp_path, text) == expected
 
 
-def test_a_short_row_is_read_and_warned_of_by_its_line(tmp_path, warned):
-    assert read(tmp_path, "id,text,age\n1,Oak,4\n2,Elm\nand ash,5\n") == ["Oak", "Elm", "5"]
-    assert "a.csv, line 3: a row has 2 of the header's 3 cells" in warned()
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.csv", b"id,text,age\n1,Oak,4\n2,Elm\nand ash,5\n", "line 3: it has 2 of the header's 3 cells"),
+        ("a.csv", b"id,text\n1,Oak\n2\n", "line 3: it has 1 of the header's 2 cells"),
+        ("a.tsv", b"text\tid\nOak\nand elm\t2\n", "line 2: it has 1 of the header's 2 cells"),
+        ("a.csv", b"text\n1,Oak\n2,Elm\n", "one column in its header on line 1, but its rows seem to have more"),
+        ("a.tsv", b'id\ttext\n1\t"Oak"\n', "line 2: quotation marks enclose a cell that needs none"),
+    ],
+)
+def test_a_row_that_would_be_misread_is_refused(tmp_path, name, data, message):
+    with pytest.raises(InputError, match=message):
+        texts(write(tmp_path / name, data))
 
 
 def test_a_sound_file_gives_no_warning(tmp_path, warned):

@@ -46,12 +46,26 @@ def test_an_array_of_strings_is_a_column(tmp_path):
     [
         (b'{"replies": [{"text": "no"}], "text": "own"}', "text", ["own"]),
         (b'{"replies": [{"a": {"b": "no"}}], "a": {"b": "own"}}', "a.b", ["own"]),
-        (b'{"replies": [{"text": "%b"}]}\n{"text": "b"}' % (b"x" * 70_000), "text", [None, "b"]),
+        (b'{"replies": [{"text": "%b"}]}\n{"text": "b", "replies": []}' % (b"x" * 70_000), "text", [None, "b"]),
     ],
     ids=range(3),
 )
 def test_a_row_is_not_taken_for_a_table(tmp_path, data, column, expected):
     assert texts(write(tmp_path / "a.json", data), column) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.jsonl", b'{"data": [{"text": "a"}, {"text": "b"}]}\n'),
+        ("a.json", b'{"id": 7, "comments": [{"text": "a"}, {"text": "b"}]}'),
+        ("a.json", b'{\n"body": "A post.",\n"thread": {"replies": [{"text": "a"}, {"text": "b"}]}}'),
+    ],
+)
+def test_one_row_that_holds_a_list_of_objects_is_a_table_only_if_that_is_said(tmp_path, name, data):
+    with pytest.raises(InputError, match="If those items are the rows, give --input-format json"):
+        texts(write(tmp_path / name, data))
+    assert read_all(resolve(tmp_path / name), input_format="json").cells == [["a", "b"]]
 
 
 @pytest.mark.parametrize(

@@ -202,7 +202,7 @@ def test_a_nested_key_may_hold_a_dot(tmp_path):
     assert texts(write(tmp_path / "a.jsonl", rows), "a.b.c") == ["1", "2", "3"]
 
 
-@pytest.mark.parametrize(("other", "is_warned"), [(b'{"body": "b"}\n', True), (b'{"text": null}\n', False)])
-def test_many_rows_without_the_column_are_warned_of(tmp_path, warned, other, is_warned):
-    texts(write(tmp_path / "a.jsonl", jsonl("a") * 6 + other * 4))
-    assert ("4 of 10 rows lack the column 'text'" in warned()) == is_warned
+@pytest.mark.parametrize(("other", "lacking"), [(b'{"n": 1}\n', 4), (b'{"text": null}\n', 0)])
+def test_rows_without_the_column_are_counted_apart_from_null_ones(tmp_path, other, lacking):
+    notes = read_all(resolve(write(tmp_path / "a.jsonl", jsonl("a") * 6 + other * 4))).notes
+    assert notes["rows that lack text"] == notes["of those, rows with n"] == lacking
