@@ -4,7 +4,7 @@ TORCH := torch==2.13.0
 # Between them, these use every dependency.
 LOWEST_TESTS ?= tests/test_internals.py tests/test_units.py tests/cli/test_tokenize.py tests/tokenizers/test_loading.py \
 	tests/tokenizers/test_files.py \
-	tests/engines/test_words.py tests/engines/test_sentences.py tests/sources/readers/test_every_kind.py \
+	tests/engines/test_other_families.py tests/engines/test_sentences.py tests/sources/readers/test_every_kind.py \
 	tests/sources/huggingface tests/stores/test_buckets.py tests/stores/test_web.py \
 	tests/formats/test_olmo_and_datatrove.py tests/progress/test_page.py
 

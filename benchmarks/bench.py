@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,10 +15,12 @@ from typing import Any, Self
 from huggingface_hub import hf_hub_download
 
 from benchmarks.measure import Measurement, measure
+from dasktok.kernel import loading
 
 WORK = Path(__file__).parent / "work"
 TOKENIZER = "openai-community/gpt2"
 WORKERS = 2
+PROGRAM = (sys.executable, "-m", "dasktok")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Run:
     report: dict[str, Any]  # what --json printed
     prefix: Path  # its files stand until the next run with that folder
     crc: str  # of the first token file
-    warm_up: float  # the tokenize stage on a few rows: building the engines
+    warm_up: float = 0  # the tokenize stage on a few rows: building the engines
 
     @property
     def seconds(self) -> float:
@@ -79,26 +81,27 @@ class Bench:
     def plain(self) -> Run:
         return self.run(self.mixed)
 
-    def run(self, source: Path, *flags: object, tokenizer: object = TOKENIZER, folder: str = "out") -> Run:
+    def run(
+        self, source: Path, *flags: object, tokenizer: object = TOKENIZER, folder: str = "out", program: tuple = PROGRAM
+    ) -> Run:
         """The whole command, with a tokenizer that has been used before."""
-        if tokenizer not in self._warm_ups:
+        if (key := (tokenizer, program)) not in self._warm_ups:
+            loading.object_code()  # as after a first big job
             few_rows = self.head(self.mixed, 20_000)
-            tries = [self._run(few_rows, ("--no-append-eod",), tokenizer, "warm-up", 0) for _ in range(2)]
-            self._warm_ups[tokenizer] = min(each.report["stage_seconds"]["tokenize"] for each in tries)
-        return self._run(source, flags, tokenizer, folder, self._warm_ups[tokenizer])
+            tries = [self.once(few_rows, ("--no-append-eod",), tokenizer, "warm-up", program) for _ in range(2)]
+            self._warm_ups[key] = min(each.report["stage_seconds"]["tokenize"] for each in tries)
+        return replace(self.once(source, flags, tokenizer, folder, program), warm_up=self._warm_ups[key])
 
-    def _run(self, source: Path, flags: tuple, tokenizer: object, folder: str, warm_up: float) -> Run:
+    def once(self, source: Path, flags: tuple, tokenizer: object, folder: str, program: tuple) -> Run:
         if "--append" not in flags:
             shutil.rmtree(self.scratch / folder, ignore_errors=True)
         prefix = self.scratch / folder / "data"
         words = "--tokenizer", tokenizer, *(() if "--chat" in flags else ["--append-eod"]), "--workers", WORKERS, *flags
         settle(source)
-        measured = measure(
-            [sys.executable, "-m", "dasktok", "--input", source, *words, "--output-prefix", prefix, "--json"]
-        )
+        measured = measure([*program, "--input", source, *words, "--output-prefix", prefix, "--json"])
         files = json.loads(prefix.with_suffix(".manifest.json").read_text())["files"]
         crc = next((file["crc32"] for file in files if file["name"].endswith(".bin")), "")
-        return Run(measured, json.loads(measured.stdout), prefix, crc, warm_up)
+        return Run(measured, json.loads(measured.stdout), prefix, crc)
 
     def in_turns(self, *calls: Callable[[], Any], rounds: int | None = None) -> list[tuple[Any, ...]]:
         """Their results in each round. A shared machine's speed drifts, so only neighbours compare."""

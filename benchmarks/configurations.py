@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers, trainers
 
-from dasktok.engines.byte_level import byte_level
 from dasktok.tokenizers import patterns
+from dasktok.tokenizers.patterns import byte_level
 
 _DIGITS = {"type": "Digits", "individual_digits": True}
 _PHI_4 = byte_level([patterns.LLAMA_3])

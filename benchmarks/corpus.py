@@ -51,6 +51,25 @@ PROSE: dict[str, Texts] = {
     r"linux-doc-[0-9.]+": _manual,
 }
 CODE: dict[str, Texts] = {r"linux-source-[0-9.]+": _kernel}
+# For each language, the packages of its translated manuals, each with the folder that holds its pages.
+TRANSLATIONS = {
+    "Russian": {"debian-handbook": "ru-RU", "libreoffice-help-ru": "ru", "gimp-help-ru": "ru"},
+    "Chinese": {"debian-handbook": "zh-CN", "libreoffice-help-zh-cn": "zh-CN", "gimp-help-zh-cn": "zh_CN"},
+}
+
+
+def translated_manuals(folder: Path, language: str) -> Path:
+    """Write a file of the pages that are mostly in that language, unless it is there."""
+    if not (path := folder / f"{language.lower()}.jsonl").exists():
+        chance, pages = random.Random(1), list[str]()
+        for package, subfolder in TRANSLATIONS[language].items():
+            with tempfile.TemporaryDirectory() as scratch:
+                for own in sorted(_unpack(package, Path(scratch)).rglob(subfolder)):
+                    pages += (page for text in _web_pages(own) for page in _pages(text, chance))
+        translated = (page for page in pages if 2 * len(page.encode("ascii", "ignore")) < len(page.encode()))
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps({"text": page}, ensure_ascii=False) + "\n" for page in translated), "utf-8")
+    return path
 
 
 def build_corpus(folder: Path) -> Path:

@@ -32,6 +32,12 @@ def split(corpus: Path, folder: Path, files: int, size: int | None = None) -> Pa
     return folder
 
 
+def repeated(corpus: Path, path: Path, times: int) -> Path:
+    with path.open("wb") as file:
+        file.writelines(itertools.repeat(corpus.read_bytes(), times))
+    return path
+
+
 def scored(corpus: Path, path: Path) -> Path:
     """Each row with a `score` from 0 to 99."""
     chance = random.Random(1)

@@ -1,4 +1,4 @@
-"""Compare each family's fast engine with the reference on every row of some files. Exits with 1 if a row differs."""
+"""For each family, compare the fast engine with the reference on every row of some files. Fails if a row differs."""
 
 import argparse
 import sys
@@ -10,18 +10,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from benchmarks.bench import TOKENIZER
 from benchmarks.configurations import CONFIGURATIONS
 from benchmarks.families import PUBLISHED, TRAINED, configuration_tokenizer, family_tokenizers
 from benchmarks.makers import MAKERS
 from dasktok.engines import with_engine
-from dasktok.engines.choice import FAST_ENGINES
+from dasktok.engines.choice import FAST
+from dasktok.engines.fast.engine import FastEngine
 from dasktok.engines.long_texts import PiecewiseEngine
 from dasktok.engines.reference import Reference
 from dasktok.job import TextOptions
 from dasktok.tokenizers import load_tokenizer
 
 BATCH_BYTES = 1_000_000
-FAMILIES = [TRAINED, *PUBLISHED, *MAKERS, *CONFIGURATIONS]
+FAMILIES = ["GPT-2", TRAINED, *PUBLISHED, *MAKERS, *CONFIGURATIONS]
 
 
 def main() -> int:
@@ -47,7 +49,9 @@ def main() -> int:
     return int(different > 0)
 
 
-def _tokenizer(family: str, corpus: Path) -> Path:
+def _tokenizer(family: str, corpus: Path) -> Path | str:
+    if family == "GPT-2":
+        return TOKENIZER
     if family in CONFIGURATIONS:
         return configuration_tokenizer(family, corpus / "mixed.jsonl")
     return MAKERS.get(family) or dict(family_tokenizers(corpus / "prose.jsonl"))[family]
@@ -60,12 +64,12 @@ def _batches(file: Path, every: int) -> Iterator[list[bytes]]:
                 yield lines
 
 
-def _compare(tokenizer: Path, batches: Iterator[list[bytes]]) -> Counter:
+def _compare(tokenizer: Path | str, batches: Iterator[list[bytes]]) -> Counter:
     loaded = with_engine(load_tokenizer(TextOptions(tokenizer=str(tokenizer), append_eod=False)), "auto")
-    if loaded.engine not in FAST_ENGINES:
+    if loaded.engine != FAST:
         sys.exit(f"{tokenizer}: {loaded.reason}")
     reference = Reference(loaded.spec, loaded.recipe.special_tokens_as_text)
-    fast = PiecewiseEngine(FAST_ENGINES[loaded.engine](loaded.spec, loaded.recipe, reference))
+    fast = PiecewiseEngine(FastEngine(reference))
     tally: Counter = Counter()
     for lines in batches:
         texts = [msgspec.json.decode(line)["text"] for line in lines]

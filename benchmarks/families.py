@@ -1,4 +1,4 @@
-"""A tokenizer.json for each family that the word engine takes, and for each configuration that has to be trained."""
+"""A tokenizer.json for each family that is not byte-level, and for each configuration that has to be trained."""
 
 import json
 from collections.abc import Iterable

@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 
+from dasktok.ledger import Changes, Ledger
 from dasktok.progress.activity import Effort
 from dasktok.progress.events import Reporter
 from dasktok.shards import Documents, Record, Shard, fields, write_shards
@@ -37,7 +38,8 @@ def idle_task(config: TaskConfig, chunk: Chunk, batches: Any) -> Record:
     each = {"present": (1,), "empty": (0,), "text_bytes": (FILE_BYTES,), "tokens": (DOCUMENTS,)}
     counts = Counts(chunk.partition.index, FILE_BYTES, DOCUMENTS, DOCUMENTS, numbered=DOCUMENTS, **each)
     shard = small_shard(config.folder, chunk.partition.index)
-    return Record(chunk.name, config.run_id, Stats(config.engine, (counts,)), (shard,))
+    ledger = Ledger.of("read", DOCUMENTS, DOCUMENTS, Changes()).then("encode", DOCUMENTS, Changes())
+    return Record(chunk.name, config.run_id, Stats(config.engine, ledger, (counts,)), (shard,))
 
 
 def main(folder: str, partitions: int, tokenizer: str) -> None:

@@ -12,6 +12,7 @@ from benchmarks.families import configuration_tokenizer
 from benchmarks.makers import MAKERS
 from dasktok.engines import Encoder, with_engine
 from dasktok.job import TextOptions
+from dasktok.texts import Texts
 from dasktok.tokenizers import load_tokenizer
 
 PLACES = 80  # of the file. A megabyte is read at each, and every other one only warms the engine
@@ -31,7 +32,7 @@ def main() -> None:
     mixed = arguments.corpus / "mixed.jsonl"
     batches = [_lines_at(mixed, mixed.stat().st_size * place // PLACES) for place in range(PLACES)]
     megabytes = sum(len(line) for lines in batches[1::2] for line in lines) / 1e6
-    texts = [[msgspec.json.decode(line)["text"] for line in lines] for lines in batches]
+    texts = [Texts.of([msgspec.json.decode(line)["text"] for line in lines]) for lines in batches]
     for name in arguments.only:
         path = hf_hub_download(*HUB_FILES[name]) if name in HUB_FILES else MAKERS.get(name)
         options = TextOptions(tokenizer=str(path or configuration_tokenizer(name, mixed)))
@@ -48,7 +49,7 @@ def _lines_at(file: Path, offset: int) -> list[bytes]:
         return data.readlines(1_000_000)
 
 
-def _seconds(encoder: Encoder, batches: list[list]) -> float:
+def _seconds(encoder: Encoder, batches: list[Texts]) -> float:
     started = time.process_time()
     for texts in batches:
         encoder.encode(texts, "<u4")

@@ -71,7 +71,11 @@ class Partition:
     def read(self) -> list[Texts]:
         with self._access.applied():
             return [
-                Texts(_range(span), *_rows(span, batch), dict(zip(self._reading.columns, batch.cells, strict=True)))
+                Texts(
+                    _range(span),
+                    *_rows(span, batch),
+                    dict(zip(self._reading.columns, map(list, batch.cells), strict=True)),
+                )
                 for span, batch in self._batches()
             ]
 

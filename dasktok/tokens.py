@@ -8,6 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.texts import Texts
+
 # One row of one column: a text, a text for each sequence, or nothing (null or absent).
 Cell = str | list[str] | None
 
@@ -27,13 +29,24 @@ class Tokens:
         return running_total(self.lengths)[running_total(self.sequences)]
 
 
-def are_texts(cells: Sequence[Cell]) -> TypeGuard[list[str]]:
+def are_texts(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
     """Whether each is one text, as is usual. A loop in Python would cost a tiny document more than its encoding."""
-    return set(map(type, cells)) <= {str}
+    return isinstance(cells, Texts) or set(map(type, cells)) <= {str}
+
+
+def filled(cells: Sequence[Cell]) -> NDArray[np.bool_]:
+    """False for each that is null, an empty text or an empty list."""
+    return cells.sizes > 0 if isinstance(cells, Texts) else np.fromiter(map(bool, cells), bool, len(cells))
+
+
+def picked(cells: Sequence[Cell], places: NDArray[np.integer]) -> Sequence[Cell]:
+    return cells[places] if isinstance(cells, Texts) else [cells[at] for at in places.tolist()]
 
 
 def text_size(cells: Sequence[Any]) -> int:
     """In UTF-8. An ASCII string knows that it is one, so most need no look at their characters."""
+    if isinstance(cells, Texts):
+        return int(cells.sizes.sum())
     try:
         wide = list(itertools.filterfalse(str.isascii, cells))
     except TypeError:  # not every cell is one text

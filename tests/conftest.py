@@ -7,6 +7,7 @@ import tempfile
 import dask
 import pytest
 
+from dasktok.kernel import loading
 from tests.support.servers import forget_real_accounts
 
 pytest_plugins = [
@@ -33,8 +34,11 @@ os.environ.setdefault(
     "HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")), "huggingface")
 )
 if "PYTEST_XDIST_WORKER" not in os.environ:
+    # Small jobs take the fast engine only once it is compiled, and the developer's cache may have its code already.
+    _code = bytes(loading.object_code())
     _cache = tempfile.TemporaryDirectory(prefix="dasktok-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
+    loading.object_code(lambda: _code)
 
 # Dask's watch on itself takes a fifth of a core for each idle cluster. Variables also reach the processes of a test.
 os.environ |= {

@@ -67,10 +67,12 @@ INTERNALS = {
         "datasets.table:ConcatenationTable.__init__ sets blocks",
     ],
     "sources/huggingface/resolution.py": ["datasets.config:USE_PARQUET_EXPORT"],
-    "engines/words/compiled.py": ["numba.core.cpu:CPUTargetOptions._nrt"],
-    "engines/words/machine.py": [
+    "kernel/machine.py": [
+        "numba.core.cpu:CPUTargetOptions._nrt",
         "numba.core.base:BaseContext.make_array",
+        "numba.core.base:BaseContext.populate_array",
         "numba.core.base:BaseContext.get_dummy_value",
+        "numba.core.cgutils:do_boundscheck",
     ],
     "stores/access.py": ["distributed:Client._instances", "distributed:Client.__init__ sets _scheduler_identity"],
     "stores/base.py": ["fsspec:AbstractFileSystem._strip_protocol(path)", "fsspec:AbstractFileSystem._parent(path)"],
@@ -141,19 +143,10 @@ def test_tasks_are_fused_without_a_token(monkeypatch):
 
 def test_a_run_goes_on_with_the_reference_if_a_fast_engine_breaks(tokenize, monkeypatch):
     source = write_jsonl("in.jsonl", make_texts(20))
-    monkeypatch.setattr(choice, "FAST_ENGINES", {"words": moved})
+    monkeypatch.setattr(choice, "FastEngine", moved)
+    monkeypatch.setattr(choice.cache, "recall", lambda *_: None)
     data = tokenize(source)
     assert (len(data), data.manifest["engine"]) == (20, "reference")
-
-
-def test_loops_are_compiled_without_numbas_cache(monkeypatch):
-    from numba.core.caching import CacheImpl, NullCache
-
-    from dasktok.engines.words.compiled import compiled
-
-    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
-    double = compiled(lambda number: 2 * number)
-    assert double(21) == 42 and isinstance(double._cache, NullCache)
 
 
 def test_a_run_that_nobody_watches_loads_no_template(small_tokenizer):

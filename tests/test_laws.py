@@ -52,6 +52,10 @@ def less_one(documents):
     return documents.pick(np.arange(1, len(documents)))
 
 
+def less_a_line(block):
+    return block._replace(padded=block.padded.partition(b"\n")[2])
+
+
 def without_first(real, *arguments, **keywords):
     return itertools.islice(real(*arguments, **keywords), 1, None)
 
@@ -60,8 +64,8 @@ READER_FAULTS = {
     "a line is not decoded": (
         "jsonl", json_rows, "add_rows", lambda real, to, rows, at, *more, **kw: real(to, rows[1:], at[1:], *more, **kw)
     ),
-    "a line is not cut out": ("jsonl", jsonl, "owned_lines", lambda real, *span: (own[1:] for own in real(*span))),
-    "the reader stops early": ("jsonl", jsonl, "owned_lines", lambda real, *span: iter(())),
+    "a line is not cut out": ("jsonl", jsonl, "owned_blocks", lambda real, *span: map(less_a_line, real(*span))),
+    "the reader stops early": ("jsonl", jsonl, "owned_blocks", lambda real, *span: iter(())),
     "an item of an array": (
         "json", json_rows, "add_rows", lambda real, to, rows, at, *more, **kw: real(to, rows[1:], at[1:], *more, **kw)
     ),

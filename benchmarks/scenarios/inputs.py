@@ -3,7 +3,7 @@
 import functools
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow.json
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import zstandard
 from isal import igzip
 
-from benchmarks.bench import WORKERS, Bench, files_of
+from benchmarks.bench import WORKERS, Bench, Run, files_of
 from benchmarks.derived import split, tiny_documents
 from benchmarks.findings import SHARE, Finding, Spread, equal
 from benchmarks.scenarios.peers import against_slow_peer, datasets_map
@@ -24,13 +24,21 @@ def other_kinds(bench: Bench) -> Iterator[Finding]:
     kinds = {"Parquet": _parquet, "one zstd file": _zstd, f"{GZIP_FILES} gzip files": _gzip}
     parquet, zstd, gzip = (make(bench.mixed, folder) for make in kinds.values())
     runs = (functools.partial(bench.run, source) for source in (parquet, zstd, gzip))
-    rounds = bench.in_turns(bench.plain, *runs, lambda: _seconds_to_inflate(gzip))
-    for at, (name, least) in enumerate(zip(kinds, (1.0, 0.75, None), strict=True), 1):
+    rounds = bench.in_turns(
+        bench.plain,
+        *runs,
+        lambda: (_seconds_to_inflate([zstd], zstandard.open), _seconds_to_inflate(files_of(gzip), igzip.open)),
+    )
+    for at, name in enumerate(kinds, 1):
         shares = Spread((each[0].steady_seconds / each[at].steady_seconds for each in rounds), SHARE)
         what = f"{name}: steady rate against JSONL"
-        yield shares.at_least(least, what) if least else shares.shown(what)
-    limits = (plain.steady_seconds / (plain.steady_seconds + seconds / WORKERS) for plain, *_, seconds in rounds)
-    yield Spread(limits, SHARE).shown("  the limit that inflating sets")
+        yield shares.at_least(1.0, what) if name == "Parquet" else shares.shown(what)
+        if name != "Parquet":
+            shares = Spread(
+                (_least_seconds(each[0], each[-1][at - 2], at == 2) / each[at].steady_seconds for each in rounds), SHARE
+            )
+            what = "  against what inflating allows"
+            yield shares.at_least(0.8, what) if at == 2 else shares.shown(what)
     yield equal("ids", len({run.crc for each in rounds for run in each[:-1]}) == 1)
     shutil.rmtree(folder)
 
@@ -55,10 +63,15 @@ def _gzip(corpus: Path, folder: Path) -> Path:
     return folder
 
 
-def _seconds_to_inflate(folder: Path) -> float:
+def _least_seconds(plain: Run, inflating: float, is_one_file: bool) -> float:
+    """The workers share the inflating with the plain run's work, but only one of them can inflate a file."""
+    return max(plain.steady_seconds + inflating / WORKERS, inflating * is_one_file)
+
+
+def _seconds_to_inflate(files: list[Path], open_file: Callable) -> float:
     began = time.process_time()
-    for file in files_of(folder):
-        with igzip.open(file) as data:
+    for file in files:
+        with open_file(file) as data:
             while data.read(1 << 20):
                 pass
     return time.process_time() - began

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.bench import TOKENIZER, WORKERS, Bench, Run, projecting, settle
-from benchmarks.derived import split
+from benchmarks.bench import TOKENIZER, WORK, WORKERS, Bench, Run, projecting, settle, size_of
+from benchmarks.corpus import TRANSLATIONS, translated_manuals
+from benchmarks.derived import repeated, split
 from benchmarks.findings import MULTIPLE, SECONDS, Finding, Spread, equal
 from benchmarks.makers import MAKERS
 from benchmarks.measure import Measurement, measure
 from benchmarks.peers.environment import peer_python
-from dasktok.engines.fast_ranks import as_tokenizer_json
 from dasktok.job import TextOptions
+from dasktok.stages.write.tokenizer_folder import from_ranks
 from dasktok.tokenizers import load_tokenizer
 from dasktok.tokenizers.ranks import Tiktoken
 from dasktok.tokenizers.specs import open_spec
@@ -26,35 +27,58 @@ PART_BYTES = 24_000_000  # enough for a slow peer's word cache to be warm for mo
 
 
 def against_gigatoken(bench: Bench) -> Iterator[Finding]:
+    return _against_gigatoken(bench, bench.mixed, "", 1.5)
+
+
+def other_texts(bench: Bench) -> Iterator[Finding]:
+    """Each is repeated to about the size of `mixed.jsonl`, which flatters both sides' word caches."""
+    yield from _against_gigatoken(bench, repeated(bench.prose, bench.scratch / "repeated.jsonl", 8), "prose, ", 1.25)
+    for language in TRANSLATIONS:
+        manuals = translated_manuals(WORK / "corpus", language)
+        source = repeated(manuals, bench.scratch / "repeated.jsonl", size_of(bench.mixed) // size_of(manuals))
+        yield Finding(f"{language}: different text", f"{size_of(manuals) / 1e6:.0f} MB")
+        yield from _against_gigatoken(bench, source, f"{language}, ", 1.25)
+    source.unlink()
+
+
+def _against_gigatoken(bench: Bench, source: Path, name: str, least: float) -> Iterator[Finding]:
     script = [peer_python("gigatoken", ("gigatoken==0.10.0",)), SCRIPTS / "run_gigatoken.py"]
+    label, ranks = None if name else "a script around gigatoken", MAKERS["Llama 3"]
+    yield from _against_script(bench, source, f"{name}GPT-2", TOKENIZER, script, bench.tokenizer_json, least, label)
     yield from _against_script(
-        bench, "GPT-2", TOKENIZER, script, bench.tokenizer_json, 1.25, "a script around gigatoken"
+        bench, source, f"{name}Llama 3", ranks, script, _converted(ranks, bench.scratch), least, None
     )
-    ranks = MAKERS["Llama 3"]
-    yield from _against_script(bench, "Llama 3", ranks, script, _converted(ranks, bench.scratch), 1.25, None)
 
 
 def _converted(ranks: Path, folder: Path) -> Path:
     """As a `tokenizer.json`, since gigatoken cannot load Llama 3's own file."""
     library = open_spec(load_tokenizer(TextOptions(tokenizer=str(ranks))).spec, False)
     assert isinstance(library, Tiktoken)
-    (path := folder / "converted.json").write_text(json.dumps(as_tokenizer_json(library, library.matched_tokens)))
+    (path := folder / "converted.json").write_text(json.dumps(from_ranks(library)))
     return path
 
 
 def against_tokenizers(bench: Bench) -> Iterator[Finding]:
     script = [peer_python("tokenizers", ("tokenizers==1.0.0", "numpy", "msgspec")), SCRIPTS / "run_tokenizers.py"]
-    return _against_script(bench, "GPT-2", TOKENIZER, script, bench.tokenizer_json, 1, "a script around tokenizers 1.0")
+    label = "a script around tokenizers 1.0"
+    return _against_script(bench, bench.mixed, "GPT-2", TOKENIZER, script, bench.tokenizer_json, 1, label)
 
 
 def _against_script(
-    bench: Bench, name: str, ours: object, script: list[Path], theirs: object, least: float, label: str | None
+    bench: Bench,
+    source: Path,
+    name: str,
+    ours: object,
+    script: list[Path],
+    theirs: object,
+    least: float,
+    label: str | None,
 ) -> Iterator[Finding]:
     def both() -> tuple[Run, Measurement, bool]:
-        run, folder = bench.run(bench.mixed, tokenizer=ours), bench.new_folder()
+        run, folder = bench.run(source, tokenizer=ours), bench.new_folder()
         eod = json.loads(run.prefix.with_suffix(".manifest.json").read_text())["recipe"]["eod_id"]
-        settle(bench.mixed)
-        measured = measure([*script, bench.mixed, folder / "ids", theirs, eod, run.report["dtype"]])
+        settle(source)
+        measured = measure([*script, source, folder / "ids", theirs, eod, run.report["dtype"]])
         return run, measured, _take_crc(sorted(folder.iterdir())) == run.crc
 
     rounds = [each for (each,) in bench.in_turns(both)]

@@ -1,4 +1,4 @@
-"""Tokenizers other than GPT-2: the makers' own files, and the families that the word engine takes."""
+"""Tokenizers other than GPT-2: the makers' own files."""
 
 import gzip
 import sys
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.bench import WORKERS, Bench, Run
-from benchmarks.families import TRAINED, family_tokenizers
 from benchmarks.findings import MULTIPLE, RATE, SHARE, Finding, Spread, memory
 from benchmarks.makers import MAKERS
 from benchmarks.measure import measure
@@ -15,7 +14,6 @@ from benchmarks.scenarios.peers import SCRIPTS
 SCRIPT_BYTES = 20_000_000  # the script would take minutes on the whole file
 # The least share of GPT-2's rate, and the least multiple of the script's.
 TARGETS = {"Llama 3": (0.6, 5), "Qwen": (0.6, 5), "Tekken": (0.6, 5), "Mistral": (None, 7)}
-END_TOKENS = {TRAINED: "</s>", "BERT uncased": "[SEP]", "T5": "</s>", "XLM-R": "</s>"}  # a tokenizer.json names none
 
 
 def makers_files(bench: Bench) -> Iterator[Finding]:
@@ -39,12 +37,3 @@ def makers_files(bench: Bench) -> Iterator[Finding]:
         multiples = Spread((run.steady_rate / theirs for run, theirs in rounds), MULTIPLE)
         yield multiples.at_least(least_multiple, "  against a script around its library")
         yield memory("  largest worker", (run.worker_bytes for run in runs))
-
-
-def other_families(bench: Bench) -> Iterator[Finding]:
-    tokenizers = dict(family_tokenizers(bench.prose))
-    for family, end in END_TOKENS.items():
-        file = bench.mixed if family == TRAINED else bench.prose
-        run = bench.run(file, "--eod-token", end, tokenizer=tokenizers[family])
-        yield Finding(f"{family}, on {run.report['engine']}: {file.name}", RATE.format(run.steady_rate))
-        yield memory("  largest worker", [run.worker_bytes])

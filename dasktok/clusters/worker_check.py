@@ -22,7 +22,7 @@ from dasktok.version import __version__
 
 log = logging.getLogger(__name__)
 
-LIBRARIES = ("tokenizers", "fastokens", "sentencepiece", "tiktoken")
+LIBRARIES = ("tokenizers", "sentencepiece", "tiktoken")
 PATIENCE_SECONDS = 30.0  # NFS may go on denying a new file for a while
 
 

@@ -1,26 +1,25 @@
 """From the cells of a column to documents: an engine's ids, with special tokens added by Megatron's rules."""
 
 import functools
-import itertools
-import operator
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dasktok.engines.choice import FAST_ENGINES, REFERENCE
-from dasktok.engines.engine import Encoded, Engine, NotSupported, UnencodableText
+from dasktok.engines.choice import REFERENCE
+from dasktok.engines.engine import Encoded, Engine, NotSupported, UnencodableText, inserted
+from dasktok.engines.fast.engine import FastEngine
 from dasktok.engines.long_texts import PiecewiseEngine
 from dasktok.engines.masks import Masker
 from dasktok.engines.reference import PretrainedEngine, Reference
 from dasktok.engines.sampling import SampledEngine
 from dasktok.engines.token_stats import TokenStats
 from dasktok.errors import TokenizerError
+from dasktok.texts import Texts
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.pretrained import PretrainedSpec
 from dasktok.tokenizers.recipe import Recipe
-from dasktok.tokens import Cell, Tokens, are_texts, running_total
-
-LONG_RUN = 400  # ids
+from dasktok.tokens import Cell, Tokens, are_texts, filled, running_total
 
 
 class Encoder:
@@ -36,7 +35,7 @@ class Encoder:
             reference = Reference(spec, recipe.special_tokens_as_text)
             self._library = library = reference.library
             self.token_stats = TokenStats(recipe, library.special_token_ids(), library.unknown_id())
-            built = _build_engine(recipe, spec, engine, reference)  # last, as the line above takes room for a moment
+            built = _build_engine(engine, reference)  # last, as the line above takes room for a moment
             self._engine = built if library.needs_whole_texts else PiecewiseEngine(built)
 
     @functools.cached_property
@@ -44,31 +43,31 @@ class Encoder:
         assert isinstance(self._library, Backend)
         return Masker(self._library)
 
-    def encode(self, cells: list[Cell], dtype: DTypeLike) -> Tokens:
+    def encode(self, cells: Sequence[Cell], dtype: DTypeLike) -> Tokens:
         """One document for each cell, with a sequence for each of its texts that gives any id."""
         id_type: np.dtype = np.dtype(dtype)
         if self._recipe.vocab_size - 1 > np.iinfo(id_type).max:
             raise TokenizerError(f"The {self._recipe.vocab_size:,} ids of the tokenizer do not fit in {id_type}.")
         texts, cell_of_text = _flatten(cells)
         if self._recipe.strip:
-            texts = [text.strip() for text in texts]
+            texts = texts.stripped() if isinstance(texts, Texts) else [text.strip() for text in texts]
         try:
             encoded = self._engine.encode(texts)
         except UnencodableText as error:
             raise UnencodableText(int(cell_of_text[error.index]), error.reason) from None
         return _assemble(encoded, texts, cell_of_text, len(cells), self._recipe, id_type)
 
-    def count_empty(self, cells: list[Cell], sequences: NDArray[np.int32]) -> int:
+    def count_empty(self, cells: Sequence[Cell], sequences: NDArray[np.int32]) -> int:
         """Where empty rows are dropped, they are exactly those that are."""
         keeps_empty = self._recipe.drops_empty is False
-        return sum(map(operator.not_, cells)) if keeps_empty else int((sequences == 0).sum())
+        return int((~filled(cells)).sum()) if keeps_empty else int((sequences == 0).sum())
 
 
-def _build_engine(recipe: Recipe, spec: bytes, name: str, reference: Reference) -> Engine:
+def _build_engine(name: str, reference: Reference) -> Engine:
     if name == REFERENCE:
         return reference
     try:
-        return SampledEngine(name, FAST_ENGINES[name](spec, recipe, reference), reference)
+        return SampledEngine(FastEngine(reference), reference)
     except NotSupported as obstacle:
         raise TokenizerError(
             f"This worker cannot use the {name} engine: {obstacle}. "
@@ -76,7 +75,7 @@ def _build_engine(recipe: Recipe, spec: bytes, name: str, reference: Reference) 
         ) from obstacle
 
 
-def _flatten(cells: list[Cell]) -> tuple[list[str], NDArray[np.int64]]:
+def _flatten(cells: Sequence[Cell]) -> tuple[Sequence[str], NDArray[np.int64]]:
     """Every text, and the cell that each is from."""
     if are_texts(cells):
         return cells, np.arange(len(cells))
@@ -86,7 +85,7 @@ def _flatten(cells: list[Cell]) -> tuple[list[str], NDArray[np.int64]]:
 
 def _assemble(
     encoded: Encoded,
-    texts: list[str],
+    texts: Sequence[str],
     cell_of_text: NDArray[np.int64],
     documents: int,
     recipe: Recipe,
@@ -97,7 +96,7 @@ def _assemble(
     if recipe.drops_empty is not False:
         has_tokens |= recipe.bos_id is not None or recipe.eod_id is not None
     if recipe.drops_empty:
-        has_tokens &= np.fromiter(map(bool, texts), bool, len(texts))
+        has_tokens &= filled(texts)
     kept = np.flatnonzero(has_tokens)
     lengths, starts, ends = lengths[kept], encoded.bounds[kept], encoded.bounds[kept + 1]
     sequences = np.bincount(cell_of_text[kept], minlength=documents)
@@ -121,16 +120,9 @@ def _assemble(
             wanted[:, column] &= outermost != token
     lengths += wanted[:, [0, -1]].sum(axis=1)
 
-    ids = _inserted(encoded.ids, places[wanted], np.broadcast_to(before + after, places.shape)[wanted], id_type)
+    ids = inserted(_as(encoded.ids, id_type), places[wanted], np.broadcast_to(before + after, places.shape)[wanted])
     return Tokens(ids, lengths.astype(np.int32), sequences.astype(np.int32))
 
 
-def _inserted(ids: NDArray[np.uint32], places: NDArray[np.int64], values: NDArray, id_type: np.dtype) -> NDArray:
-    if len(places) * LONG_RUN >= len(ids):
-        return np.insert(ids.astype(id_type, copy=False), places, values)
-    # Long runs are copied whole, which narrows them in the same pass; numpy's insert goes through a mask.
-    out, bounds = np.empty(len(ids) + len(places), id_type), [0, *places.tolist(), len(ids)]
-    for shift, (start, stop) in enumerate(itertools.pairwise(bounds)):
-        out[start + shift : stop + shift] = ids[start:stop]
-    out[places + np.arange(len(places))] = values
-    return out
+def _as(ids: NDArray[np.unsignedinteger], id_type: np.dtype) -> NDArray[np.integer]:
+    return ids.view(id_type) if ids.itemsize == id_type.itemsize else ids.astype(id_type)

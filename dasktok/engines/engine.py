@@ -1,16 +1,16 @@
 """The interface of an engine: its method, its result and its errors."""
 
-import contextlib
 import itertools
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.errors import InputError
+from dasktok.kernel import loading
+from dasktok.kernel.frame import Entry, Frame
 from dasktok.tokenizers.library import Ids
 from dasktok.tokens import running_total
 
@@ -21,7 +21,7 @@ TEXTS_AT_ONCE = 4096
 class Encoded:
     """The ids of several texts, back to back. A text may have none."""
 
-    ids: NDArray[np.uint32]
+    ids: NDArray[np.unsignedinteger]
     bounds: NDArray[np.int64]  # 0, then the end of each text's ids
 
     @classmethod
@@ -38,15 +38,20 @@ class Encoded:
         lengths = np.concatenate([np.diff(part.bounds) for part in parts])
         return cls(np.concatenate([part.ids for part in parts]), running_total(lengths))
 
-    def __getitem__(self, index: int) -> NDArray[np.uint32]:
+    def __getitem__(self, index: int) -> NDArray[np.unsignedinteger]:
         return self.ids[self.bounds[index] : self.bounds[index + 1]]
+
+    def pick(self, which: NDArray[np.integer]) -> "Encoded":
+        sizes = np.diff(self.bounds)[which]
+        bounds = running_total(sizes)
+        return Encoded(self.ids[np.arange(bounds[-1]) + np.repeat(self.bounds[which] - bounds[:-1], sizes)], bounds)
 
     def to_lists(self) -> list[list[int]]:
         return [self[index].tolist() for index in range(len(self.bounds) - 1)]
 
 
 class Engine(Protocol):
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: Sequence[str]) -> Encoded:
         """Each text's ids, less those that the Recipe lists. Safe to call from several threads."""
 
 
@@ -61,20 +66,22 @@ def small_batches(texts: list[str], enough_characters: int) -> Iterator[list[str
 
 
 class NotSupported(Exception):
-    """A fast engine does not take this tokenizer. The message says why, as a clause."""
+    """The fast engine does not take this tokenizer. The message says why, as a clause."""
 
 
-@contextlib.contextmanager
-def needing_numba() -> Iterator[None]:
-    """Around the import of a module with compiled loops."""
-    if sys.byteorder != "little":
-        raise NotSupported("this machine is big-endian")
-    try:
-        yield
-    except ImportError as error:
-        raise NotSupported(
-            f"the numba package cannot be imported (it has no wheel for some platforms): {error}"
-        ) from error
+def inserted(ids: NDArray[Any], places: NDArray[np.int64], values: NDArray[np.integer]) -> NDArray[Any]:
+    """As `np.insert` at places in order, which goes through a mask and takes a tenth of the fast engine's time."""
+    if not (kernel := loading.if_loaded()):
+        return np.insert(ids, places, values)
+    result = np.empty(len(ids) + len(places) + 4, ids.dtype)
+    arrays = {
+        "raw": ids.view(np.uint8),
+        "ids": result.view(np.uint8),
+        "starts": places,
+        "values": values.astype(np.int64),
+    }
+    kernel(Entry.INSERT, Frame(**arrays, size=ids.nbytes, width=ids.itemsize))
+    return result[:-4]
 
 
 class UnencodableText(InputError):

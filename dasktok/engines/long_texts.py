@@ -7,11 +7,13 @@ the start of a text, such as adding a space, happens once.
 
 import itertools
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.engines.engine import Encoded, Engine, UnencodableText
+from dasktok.texts import Texts
 
 PIECE = 256 << 10  # characters, like the next two
 CONTEXT = 512
@@ -19,15 +21,16 @@ LONGEST_PIECE = 4 << 20
 CUTS_TRIED = 50
 _WORD_EDGE = re.compile(r"\b")
 
-Ids = NDArray[np.uint32]
+Ids = NDArray[np.unsignedinteger]
 
 
 class PiecewiseEngine:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def encode(self, texts: list[str]) -> Encoded:
-        if max(map(len, texts), default=0) <= 2 * PIECE:
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        longest = texts.sizes.max(initial=0) if isinstance(texts, Texts) else max(map(len, texts), default=0)
+        if longest <= 2 * PIECE:
             return self._engine.encode(texts)
         parts, done = [], 0
         for is_long, run in itertools.groupby(texts, lambda text: len(text) > 2 * PIECE):

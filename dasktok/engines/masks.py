@@ -7,14 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.tokenizers.backend import Backend
+from dasktok.tokenizers.backend import BYTE_CHARACTERS, Backend
 from dasktok.tokens import running_total
 
 Span = tuple[int, int]
 
-# Byte-level BPE spells each byte as one printable character: itself, or else the next free one from 256 on.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), 256))
+_BYTE_OF = {character: byte for byte, character in enumerate(BYTE_CHARACTERS)}
 
 
 class Masker:

@@ -1,7 +1,10 @@
 """The engines that define the right ids: the tokenizer's own library, or `transformers` where none can stand in."""
 
 import threading
+from collections.abc import Sequence
 from typing import Any
+
+import xxhash
 
 from dasktok.engines.engine import Encoded, UnencodableText, small_batches
 from dasktok.tokenizers import Recipe, pretrained
@@ -14,6 +17,7 @@ CHARACTERS_AT_ONCE = 128 * 1024
 class Reference:
     def __init__(self, spec: bytes, special_tokens_as_text: bool = False) -> None:
         self.library = open_spec(spec, special_tokens_as_text)
+        self.digest, self.special_tokens_as_text = xxhash.xxh3_128_hexdigest(spec), special_tokens_as_text
 
     def spec(self) -> bytes:
         return self.library.spec()
@@ -21,7 +25,8 @@ class Reference:
     def added_tokens(self) -> list[str]:
         return self.library.added_tokens()
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        texts = list(texts)
         try:
             return Encoded.join([self._encode_at_once(batch) for batch in small_batches(texts, CHARACTERS_AT_ONCE)])
         except Exception:  # the libraries raise bare Exceptions, and do not say for which text
@@ -41,7 +46,7 @@ class PretrainedEngine:
         self._ids = pretrained.ids_function(tokenizer, recipe)
         self._lock = threading.Lock()  # a call changes the tokenizer's settings
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: Sequence[str]) -> Encoded:
         rows = []
         for index, text in enumerate(texts):
             try:

@@ -1,7 +1,8 @@
-"""Checks a fast engine against the reference while it works."""
+"""Checks the fast engine against the reference while it works."""
 
 import random
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,20 +15,19 @@ LONGEST_SAMPLE = 2 * PIECE  # characters. Longer texts seldom come here uncut
 
 
 class EngineMismatch(TokenizerError):
-    """A fast engine gave other ids than the reference, so nothing that it made can be trusted."""
+    """The fast engine gave other ids than the reference, so nothing that it made can be trusted."""
 
 
 class SampledEngine:
     """Spends a fixed share of the fast engine's time on checks. The first batch is always checked."""
 
-    def __init__(self, name: str, fast: Engine, reference: Engine) -> None:
-        self._name = name
+    def __init__(self, fast: Engine, reference: Engine) -> None:
         self._fast = fast
         self._reference = reference
         self._random = random.Random()
         self._seconds_to_spend = 0.0  # not locked: a race costs or saves one check
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: Sequence[str]) -> Encoded:
         started = time.perf_counter()
         encoded = self._fast.encode(texts)
         self._seconds_to_spend += (time.perf_counter() - started) * CHECK_SHARE
@@ -37,7 +37,7 @@ class SampledEngine:
             self._seconds_to_spend -= time.perf_counter() - started
         return encoded
 
-    def _check_one(self, texts: list[str], encoded: Encoded) -> None:
+    def _check_one(self, texts: Sequence[str], encoded: Encoded) -> None:
         index = self._random.randrange(len(texts))
         text, ids = texts[index], encoded[index]
         if len(text) > LONGEST_SAMPLE:
@@ -46,4 +46,4 @@ class SampledEngine:
             if np.array_equal(head[: len(head) // 2], ids[: len(head) // 2]):
                 return
         if not np.array_equal(ids, self._reference.encode([text]).ids):
-            raise EngineMismatch(f"{self._name} and the reference engine give different ids for {text[:60]!a}.")
+            raise EngineMismatch(f"The fast engine and the reference give different ids for {text[:60]!a}.")

@@ -4,7 +4,7 @@ import functools
 import importlib.metadata
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class Splitter:
         splitter.split(["A test."])
         return splitter
 
-    def split(self, cells: list[Cell]) -> list[Cell]:
+    def split(self, cells: Sequence[Cell]) -> list[Cell]:
         sentences = _function(self)
         items = ([cell] if isinstance(cell, str) else cell or [] for cell in cells)
         return [[sentence for text in texts for sentence in sentences(text)] for texts in items]

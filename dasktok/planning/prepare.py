@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from dasktok.engines import Splitter, TokenizerWithEngine, with_engine
+from dasktok.engines.choice import NOT_COMPILED
 from dasktok.errors import UsageError
 from dasktok.formats import FORMATS
 from dasktok.formats.output import OutputSpec, check_holds
@@ -24,6 +25,7 @@ from dasktok.units import counted, readable_size
 log = logging.getLogger(__name__)
 
 NO_SEPARATOR = "Documents have no separator, so a trainer that packs them cannot tell where one ends. Add --append-eod."
+WORTH_COMPILING = 16_000_000  # bytes of input, which the reference engine takes about as long to encode
 TEMPLATE_DECIDES = {"append_eod": False, "bos_token": None, "add_special_tokens": False, "strip": False}
 
 # Waits for a tokenizer that another process has begun to load, and gives None if that failed.
@@ -49,8 +51,9 @@ def _is_masked(job: Job) -> bool:
 
 
 def job_tokenizer(job: Job) -> TokenizerWithEngine:
+    """It never waits for the fast engine to be compiled: only the size of the input tells whether that is worth it."""
     copy = staged_tokenizer(job.input.stage_dir, job.text.tokenizer)
-    return with_engine(load_tokenizer(job.text, job.output.format, copy), job.text.engine)
+    return with_engine(load_tokenizer(job.text, job.output.format, copy), job.text.engine, may_compile=False)
 
 
 class Prepared:
@@ -84,6 +87,10 @@ class Prepared:
     def tokenizer(self) -> TokenizerWithEngine:
         tokenizer = (self._loading and self._loading()) or job_tokenizer(self.job)
         log.info("Tokenizer  %s", tokenizer.recipe.describe())
+        is_small = self.source.size < WORTH_COMPILING and not (self.source.in_memory and self.source.in_memory.graph)
+        if tokenizer.reason == NOT_COMPILED and (not is_small or self.job.selection.decontaminate):
+            log.info("Compiling  the fast engine for this kind of CPU, which is done once and takes some seconds")
+            tokenizer = with_engine(tokenizer, self.job.text.engine)
         if note := version_note(self.job.text):
             log.info("Megatron   %s", note)
         log.info("Engine     %s: %s", tokenizer.engine, tokenizer.reason)

@@ -5,20 +5,18 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
 from dasktok.progress.pulse import current_pulse
+from dasktok.row_steps.patterns import Patterns
 from dasktok.shards import Documents, fields, read_piece
 from dasktok.sources import Batch
 from dasktok.sources.benchmarks import Benchmark
 from dasktok.stores import Piece
+from dasktok.texts import Texts
 from dasktok.tokens import Cell
-
-if TYPE_CHECKING:
-    from dasktok.row_steps.patterns import Patterns
 
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 MOST_ESCAPINGS = 3
@@ -42,18 +40,17 @@ class Benchmarks:
     stored: Piece
 
     @functools.lru_cache(maxsize=1)  # noqa: B019 - one for each process
-    def loaded(self) -> tuple[list[Benchmark], "Patterns"]:
+    def loaded(self) -> tuple[list[Benchmark], Patterns]:
         benchmarks = msgspec.msgpack.decode(read_piece(self.stored), type=list[Benchmark])
-        with current_pulse().waiting():  # numba is slow to import, and may have to compile
-            from dasktok.row_steps.patterns import Patterns
-
+        with current_pulse().waiting():  # the loops may have to be compiled
             return benchmarks, Patterns([item for each in benchmarks for item in each.items])
 
     def hits(self, batch: Batch, documents: Documents, is_chat: bool) -> dict[int, Hit]:
         """By the document's place. A match anywhere in a row counts for every document that the row gives."""
         found: dict[int, list[int]] = {}
         for cells in batch.cells:
-            for at, patterns in self.loaded()[1].found_in(list(map(_said if is_chat else _text, cells))).items():
+            texts = cells if isinstance(cells, Texts) else list(map(_said if is_chat else _text, cells))
+            for at, patterns in self.loaded()[1].found_in(texts).items():
                 found[at] = list(dict.fromkeys([*found.get(at, ()), *patterns]))
         places = np.searchsorted(batch.rows, documents[fields.ROW]).tolist()
         sizes = np.sum([np.diff(documents.bounds(column)[1]) for column in documents.columns], axis=0)

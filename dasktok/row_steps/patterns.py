@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.row_steps.words import BASE, LETTER, LIGHT, SHORTEST, Hashes, RunFilter, hashed_words, words_of
+from dasktok.kernel.frame import BASE, LETTER, LIGHT, SHORTEST_RUN
+from dasktok.row_steps.words import Hashes, RunFilter, hashed_words, words_of
 from dasktok.tokens import running_total
 
 LONGEST = 13
@@ -24,11 +25,11 @@ class Patterns:
         starts, lengths = _windows(hashes, self._bounds)
         self._item_bounds = self._bounds[running_total(list(map(len, items)))]
         self.is_too_short = np.diff(np.searchsorted(starts, self._item_bounds)) == 0
-        self._sizes = sorted({SHORTEST, *np.unique(lengths).tolist()})
-        keys = np.zeros(len(starts), np.uint64)
+        self._sizes = sorted({SHORTEST_RUN, *np.unique(lengths).tolist()})
+        keys = np.zeros(len(starts), np.int64)
         for length, runs in _run_hashes(hashes, starts, self._sizes):
             keys[lengths == length] = runs[lengths == length]
-            if length == SHORTEST:
+            if length == SHORTEST_RUN:
                 self._filter = RunFilter(runs)
         order = np.argsort(keys, kind="stable")
         self._keys, self._starts, self._lengths = keys[order], starts[order].astype(np.uint32), lengths[order]
@@ -66,19 +67,19 @@ class Patterns:
 
 def _windows(hashes: Hashes, bounds: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
     """The first word of each pattern, in rising order, and its number of words."""
-    weights = running_total(np.where(hashes & np.uint64(LIGHT), np.int8(1), np.int8(WEIGHT)))
+    weights = running_total(np.where(hashes & LIGHT, np.int8(1), np.int8(WEIGHT)))
     stops = np.searchsorted(weights, weights[:-1] + LONGEST * WEIGHT)
-    is_whole = np.isin(np.diff(weights[bounds]), range(SHORTEST * WEIGHT, LONGEST * WEIGHT))
+    is_whole = np.isin(np.diff(weights[bounds]), range(SHORTEST_RUN * WEIGHT, LONGEST * WEIGHT))
     stops[bounds[:-1][is_whole]] = bounds[1:][is_whole]
     starts = np.flatnonzero(stops <= np.repeat(bounds[1:], np.diff(bounds)))
-    letters = running_total((hashes & np.uint64(LETTER)).astype(np.int8))
+    letters = running_total((hashes & LETTER).astype(np.int8))
     starts = starts[letters[stops[starts]] > letters[starts]]
     return starts, (stops[starts] - starts).astype(np.int8)
 
 
 def _run_hashes(hashes: Hashes, starts: NDArray[np.int64], lengths: Sequence[int]) -> Iterator[tuple[int, Hashes]]:
     """For each of the lengths, the hash of so many words from each start."""
-    runs = np.zeros(len(starts), np.uint64)
+    runs = np.zeros(len(starts), np.int64)
     for length in range(1, max(lengths) + 1):
         runs = runs * BASE + hashes.take(starts + length - 1, mode="clip")
         if length in lengths:

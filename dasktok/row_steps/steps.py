@@ -29,7 +29,7 @@ class Made:
     encoded: tuple[Tokens, ...]  # each column as the engine gave it, before anything was cut or dropped
     documents: Documents
     changes: Changes
-    texts: list[Cell]  # for each row, the text that decides its side of a validation split
+    texts: Sequence[Cell]  # for each row, the text that decides its side of a validation split
     hits: Sequence[Hit] = ()
 
     @functools.cached_property
@@ -107,7 +107,7 @@ class RowSteps:
             changes += limited
         return Made(batch, encoded, documents, changes, deciding, list(hits.values()))
 
-    def _encoded(self, encoder: Encoder, cells: list[Cell], places: NDArray[np.intp]) -> Tokens:
+    def _encoded(self, encoder: Encoder, cells: Sequence[Cell], places: NDArray[np.intp]) -> Tokens:
         try:
             return encoder.encode(self.splitter.split(cells) if self.splitter else cells, self.dtype)
         except UnencodableText as error:

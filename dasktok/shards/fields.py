@@ -24,6 +24,6 @@ LINE = Field("line", "document")
 NUMBER = Field("number", "document")  # as ROW, but of the documents that were kept; after a shuffle, the position
 
 ROW_ID = Field("row_id", "document")  # strings; only with an id column
-TEXT_HASH = Field("text_hash", "document")
+TEXT_HASH = Field("text_hash", "document")  # only with --validation
 HELD_OUT = Field("held_out", "document")  # true for the validation side
 STARTS_PACK = Field("starts_pack", "document")  # only with --pack; true of every shard's first document

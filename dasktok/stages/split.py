@@ -15,7 +15,8 @@ from dasktok.shards import Documents, ShardSet, pairs
 from dasktok.shards.fields import HELD_OUT, TEXT_HASH
 from dasktok.stages.base import Runtime
 from dasktok.stages.mapping import changed_pairs
-from dasktok.tokens import Cell, are_texts
+from dasktok.texts import Texts
+from dasktok.tokens import Cell
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,15 @@ class Split:
         return self.assign(documents), Changes()
 
     def assign(self, documents: Documents) -> Documents:
-        return documents | {HELD_OUT: documents[TEXT_HASH] < (self.validation or 0) * 2.0**64}
+        if not self.validation:
+            return documents | {HELD_OUT: np.zeros(len(documents), bool)}
+        return documents | {HELD_OUT: documents[TEXT_HASH] < self.validation * 2.0**64}
 
 
 def text_hashes(cells: Sequence[Cell]) -> NDArray[np.uint64]:
     """Whitespace at the ends is left out, so that `--strip` moves no text across."""
-    texts = map(str.strip, cells) if are_texts(cells) else map(_stripped, cells)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, texts)), np.uint64, len(cells))
+    texts = cells.stripped().views() if isinstance(cells, Texts) else map(str.encode, map(_stripped, cells))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(cells))
 
 
 def _stripped(cell: Cell) -> str:

@@ -7,6 +7,10 @@ from typing import Any
 
 import msgspec
 
+# Byte-level BPE spells each byte as a printable character: itself, or else the next free one from U+0100 on.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+BYTE_CHARACTERS = [0x100 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte for byte in range(256)]
+
 _NOT_DECIDING = ("version", "truncation", "padding", "post_processor", "decoder", "pretrained", "own_code")
 
 
@@ -102,10 +106,7 @@ class Backend:
         """Each id's bytes, if decoding only joins those."""
         if type(self._tokenizer.decoder).__name__ != "ByteLevel":
             return None
-        # Printable bytes stand for themselves, and the others for the characters from U+0100 on.
-        shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-        byte_of = {chr(0x100 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(shown)))}
-        byte_of |= {chr(byte): byte for byte in shown}
+        byte_of = {chr(character): byte for byte, character in enumerate(BYTE_CHARACTERS)}
 
         def spelt(token: str) -> bytes:
             return bytes(map(byte_of.__getitem__, token)) if byte_of.keys() >= set(token) else token.encode()

@@ -58,14 +58,20 @@ class Tiktoken:
     def unknown_id(self) -> int | None:
         return None
 
-    def normalize(self, texts: list[str]) -> list[str]:
-        return [unicodedata.normalize("NFC", text) for text in texts] if self.settings.nfc else texts
+    def normalize(self, text: str) -> str:
+        return unicodedata.normalize("NFC", text) if self.settings.nfc else text
+
+    @classmethod
+    def matching(cls, pattern: str, text: str) -> str:
+        """What the library's own regular expressions match of the text, since it leaves out all else."""
+        library = cls(Settings(pattern, {}, {bytes([byte]): byte for byte in range(256)}))
+        return library._encoding.encode_to_numpy(text).astype("u1").tobytes().decode()
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         """Unlike its `encode`, this method of the library refuses a lone surrogate, as the other libraries do."""
         allowed = set(self.matched_tokens)
         encode = self._encoding.encode_to_numpy
-        return [encode(text, allowed_special=allowed, disallowed_special=()) for text in self.normalize(texts)]
+        return [encode(text, allowed_special=allowed, disallowed_special=()) for text in map(self.normalize, texts)]
 
     def token_bytes(self) -> dict[int, bytes]:
         special = {number: token.encode() for token, number in self.settings.special_tokens.items()}

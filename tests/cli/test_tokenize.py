@@ -13,7 +13,7 @@ def test_a_local_run_needs_no_set_up_and_prints_one_json_object():
     flags = ["--tokenizer-model", GPT2, "--json-keys", "text", "--append-eod", "--json", "--log-interval", 0.2]
     done = cli("--input", "in.jsonl", "--output-prefix", "out/data", *flags)
     result = json.loads(done.stdout)
-    assert (result["rows_read"], result["documents"], result["engine"]) == (100, 100, "fastokens")
+    assert (result["rows_read"], result["documents"], result["engine"]) == (100, 100, "fast")
     assert (result["rows_skipped"], result["shards_written"], result["shards_reused"]) == (0, 1, 0)
     assert sorted(map(os.path.basename, result["files"])) == sorted(os.listdir("out"))
     assert "Dashboard  http://127.0.0.1:" in done.stderr and "preparing" in done.stderr
@@ -41,7 +41,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "dask", "distributed", "transformers", "rich", "fsspec"}
 
 
-def test_workers_import_neither_transformers_nor_datasets():
+def test_workers_import_no_transformers_datasets_or_numba():
     from distributed import Client
 
     from tests.support.jobs import loopback_cluster
@@ -49,7 +49,7 @@ def test_workers_import_neither_transformers_nor_datasets():
     with loopback_cluster(n_workers=1) as cluster, Client(cluster, set_as_default=False) as client:
         dasktok.tokenize(write_jsonl("in.jsonl", ["a"]), tokenizer=GPT2, output_prefix="data", client=client)
         (modules,) = client.run(lambda: list(__import__("sys").modules)).values()
-    assert "fastokens" in modules and not {"transformers", "datasets"} & set(modules)
+    assert "llvmlite" in modules and not {"transformers", "datasets", "numba"} & set(modules)
 
 
 @pytest.mark.parametrize(

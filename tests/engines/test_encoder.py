@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dasktok.engines import Encoder, EngineMismatch, UnencodableText, sampling
-from dasktok.engines.fast_bpe import FastBPE
+from dasktok.engines.fast.engine import FastEngine
 from dasktok.engines.reference import Reference
 from dasktok.errors import TokenizerError
 from dasktok.tokenizers import Decoder, Recipe
@@ -18,7 +18,7 @@ from dasktok.tokens import running_total
 
 CELLS = [None, *HARD_STRINGS, [], [""], ["One.", "", " Two. ", ""], None, "a<|endoftext|> [SEP]</s>", ""]
 SMALL = Recipe("small", "", 5257)
-both_engines = pytest.mark.parametrize("engine", ["fastokens", "reference"])
+both_engines = pytest.mark.parametrize("engine", ["fast", "reference"])
 
 
 def documents(tokens):
@@ -82,7 +82,7 @@ def test_a_batch_may_have_no_ids(small_bpe, engine, cells):
 
 def test_the_reference_joins_its_small_batches(small_bpe):
     cells = ["a"] * 5000 + ["b " * 70_000, "c"]
-    fast, reference = (Encoder(SMALL, small_bpe(), name).encode(cells, "<u2") for name in ("fastokens", "reference"))
+    fast, reference = (Encoder(SMALL, small_bpe(), name).encode(cells, "<u2") for name in ("fast", "reference"))
     assert documents(reference) == documents(fast)
 
 
@@ -101,17 +101,18 @@ def test_an_unencodable_text_names_its_cell(small_bpe, engine):
 
 @pytest.mark.parametrize("text", ["short", "long " * 5000], ids=["short", "long"])
 def test_a_wrong_fast_engine_is_caught_in_the_first_batch(small_bpe, monkeypatch, text):
-    monkeypatch.setattr(FastBPE, "encode", lambda self, texts: self._library.encode([text.upper() for text in texts]))
+    encode = FastEngine.encode
+    monkeypatch.setattr(FastEngine, "encode", lambda self, texts: encode(self, [text.upper() for text in texts]))
     with pytest.raises(EngineMismatch) as caught:
-        Encoder(SMALL, small_bpe(), "fastokens").encode([text], np.dtype("<u2"))
-    assert "fastokens" in str(pickle.loads(pickle.dumps(caught.value)))
+        Encoder(SMALL, small_bpe(), "fast").encode([text], np.dtype("<u2"))
+    assert "fast" in str(pickle.loads(pickle.dumps(caught.value)))
 
 
 @pytest.mark.parametrize(("words", "wrong"), [(2000, -1), (2000, 1000), (10_000, 1000)])
 def test_the_check_of_a_long_text_looks_at_its_stored_ids_and_is_bounded(small_bpe, monkeypatch, words, wrong):
     spec, text, lengths = small_bpe(), "long " * words, []
     reference = Reference(spec)
-    fast = FastBPE(spec, SMALL, reference)
+    fast = FastEngine(reference)
 
     def counted(texts):
         lengths.extend(map(len, texts))
@@ -125,10 +126,10 @@ def test_the_check_of_a_long_text_looks_at_its_stored_ids_and_is_bounded(small_b
 
     monkeypatch.setattr(sampling, "LONGEST_SAMPLE", min(sampling.LONGEST_SAMPLE, 20_000))
     monkeypatch.setattr(sampling, "CHECK_SHARE", 0)
-    sampling.SampledEngine("right", fast, SimpleNamespace(encode=counted)).encode([text])
+    sampling.SampledEngine(fast, SimpleNamespace(encode=counted)).encode([text])
     assert 0 < sum(lengths) <= 20_000
     with pytest.raises(EngineMismatch):
-        sampling.SampledEngine("wrong", SimpleNamespace(encode=wrong_for_the_whole), reference).encode([text])
+        sampling.SampledEngine(SimpleNamespace(encode=wrong_for_the_whole), reference).encode([text])
 
 
 @both_engines
@@ -143,7 +144,7 @@ def test_threads_share_an_encoder(small_bpe, engine):
 def test_a_worker_does_not_import_transformers(small_bpe):
     script = (
         "import sys; from dasktok.engines import *; from dasktok.tokenizers import Recipe;"
-        "Encoder(Recipe('', '', 9999), sys.stdin.buffer.read(), 'fastokens').encode(['a'], '<u2');"
+        "Encoder(Recipe('', '', 9999), sys.stdin.buffer.read(), 'fast').encode(['a'], '<u2');"
         "print('transformers' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], input=small_bpe()).strip() == b"False"

@@ -49,6 +49,7 @@ def manifest(prefix):
         "created": "",
         "dasktok_version": "",
         "fingerprint": "",
+        "engine": "",
         "files": files,
         "merged": merged,
         "options": options,

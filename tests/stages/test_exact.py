@@ -17,13 +17,13 @@ import dasktok
 from tests.support.jobs import EOD, GPT2, digests, loopback_cluster, make_texts, write_jsonl
 
 FAMILIES = {
-    GPT2: "fastokens",
-    "EleutherAI/pythia-70m": "fastokens",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "fastokens",
-    "FacebookAI/roberta-base": "fastokens",
-    "google-bert/bert-base-uncased": "words",
-    "google-t5/t5-small": "words",
-    "FacebookAI/xlm-roberta-base": "words",
+    GPT2: "fast",
+    "EleutherAI/pythia-70m": "fast",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "fast",
+    "FacebookAI/roberta-base": "fast",
+    "google-bert/bert-base-uncased": "fast",
+    "google-t5/t5-small": "fast",
+    "FacebookAI/xlm-roberta-base": "fast",
 }
 ROWS = [
     *make_texts(40),
@@ -111,7 +111,7 @@ def test_every_kind_of_file_and_engine_gives_the_same_bytes(tokenize, tmp_path):
     pq.write_table(pa.table({"text": texts}), "in.parquet", row_group_size=70)
     assert tokenize(plain, output_prefix="out/slow", engine="reference").report.engine == "reference"
     for number, name in enumerate(["in.jsonl", "in.jsonl.gz", "in.jsonl.zst", "in.parquet"]):
-        assert tokenize(name, output_prefix=f"out/{number}", partition_size="5kB").report.engine == "fastokens"
+        assert tokenize(name, output_prefix=f"out/{number}", partition_size="5kB").report.engine == "fast"
         assert digests(f"out/{number}") == digests("out/slow")
 
 

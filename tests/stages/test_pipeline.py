@@ -41,10 +41,12 @@ def unfinished(tokenize, source, monkeypatch):
     ("before", "after"),
     [
         ({"shuffle": True}, {"shuffle": True, "seed": 5}),
-        ({}, {"validation": 0.3}),
         ({"validation": 0.3}, {}),
         ({"validation": 0.3}, {"validation": 0.1, "shuffle": True, "tokens_per_file": 3000}),
-        ({"count": 200, "shuffle": True}, {"count": 200, "shuffle": True, "validation": 0.5, "tokens_per_file": 900}),
+        (
+            {"count": 200, "shuffle": True, "validation": 0.4},
+            {"count": 200, "shuffle": True, "validation": 0.5, "tokens_per_file": 900},
+        ),
     ],
 )
 def test_options_of_later_stages_keep_the_tokenized_shards(tokenize, source, unfinished, before, after):
@@ -55,6 +57,13 @@ def test_options_of_later_stages_keep_the_tokenized_shards(tokenize, source, unf
     assert report.shards_reused > 5 and report.shards_written == (2 if before.get("validation") else 0)
     tokenize(source, output_prefix="fresh/data", **after)
     assert digests("out/data") == digests("fresh/data") and not os.path.exists("out/data.shards")
+
+
+def test_a_first_validation_share_tokenizes_again(tokenize, source, unfinished):
+    unfinished()
+    assert tokenize(source, validation=0.3).report.shards_reused == 0
+    tokenize(source, output_prefix="fresh/data", validation=0.3)
+    assert digests("out/data") == digests("fresh/data")
 
 
 def test_a_first_run_with_validation_makes_no_second_pass(tokenize, source):

@@ -14,7 +14,7 @@ IMPORTED_ONCE = [
     "dasktok.runner",
     "dasktok.progress.terminal",
     "botocore.session",
-    "fastokens",
+    "llvmlite.binding",
     "tokenizers",
     "pytest",
 ]

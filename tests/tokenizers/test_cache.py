@@ -9,6 +9,7 @@ import pytest
 
 from dasktok.engines import choice, with_engine
 from dasktok.job import TextOptions
+from dasktok.kernel.loading import load as load_kernel
 from dasktok.tokenizers import cache, load_tokenizer, loading
 from tests.support.jobs import cli, make_texts, write_jsonl
 
@@ -17,6 +18,7 @@ SETTINGS = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<eod>"}
 
 @pytest.fixture
 def entries(tmp_path, monkeypatch):
+    load_kernel()  # so that it is not compiled again
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache" / "dasktok" / "tokenizers"
 
@@ -89,7 +91,7 @@ def test_other_options_and_other_libraries_have_entries_of_their_own(folder, wor
 def test_a_damaged_or_unwritable_cache_only_costs_time(folder, entries):
     first = load(folder)
     for entry in entries.iterdir():
-        entry.write_bytes(entry.read_bytes().replace(b"<eod>", b"<bad>").replace(b"fastokens", b"fastokenz"))
+        entry.write_bytes(entry.read_bytes().replace(b"<eod>", b"<bad>").replace(b"fast", b"fest"))
     assert load(folder) == first
     shutil.rmtree(entries)
     entries.write_text("in the way")
@@ -100,7 +102,7 @@ def test_the_entries_that_were_used_longest_ago_make_room(entries, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 2500)
     for date, key in enumerate("ab"):
         cache.keep(key, bytes(1000))
-        os.utime(cache._path(key), (date, date))
+        os.utime(entries / cache.name_of(key), (date, date))
     cache.recall("a", bytes)
     cache.keep("c", bytes(1000))
     assert [key for key in "abc" if cache.recall(key, bytes)] == ["a", "c"]

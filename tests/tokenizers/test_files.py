@@ -56,7 +56,7 @@ def test_a_published_rank_file_needs_no_flag_and_gives_its_makers_ids(load, make
     path = makers[name]
     right, special, end = megatron_oracle(MAKERS_CODE, module=module, root=path.parents[2], path=path, texts=TEXTS)
     loaded = load(path, append_eod=True)
-    assert (loaded.engine, loaded.recipe.vocab_size) == ("fastokens", max(special.values()) + 1)
+    assert (loaded.engine, loaded.recipe.vocab_size) == ("fast", max(special.values()) + 1)
     assert json.loads(loaded.spec)["tiktoken"]["special_tokens"] == special
     assert_ids(loaded, TEXTS, [ids and [*ids, end] for ids in right])
 
@@ -80,7 +80,7 @@ def test_tekken_is_tiktoken_with_shifted_ids_and_no_special_token_in_the_text(lo
     ranks = {base64.b64decode(token["token_bytes"]): token["rank"] for token in file["vocab"][:130_072]}
     own = tiktoken.Encoding("", pat_str=file["config"]["pattern"], mergeable_ranks=ranks, special_tokens={})
     loaded = load(makers["Tekken"], append_eod=True)
-    assert (loaded.engine, loaded.recipe.vocab_size) == ("fastokens", 131_072)
+    assert (loaded.engine, loaded.recipe.vocab_size) == ("fast", 131_072)
     assert_ids(loaded, TEXTS, [[*(rank + 1000 for rank in own.encode(text)), 2] if text else [] for text in TEXTS])
 
 
@@ -94,7 +94,7 @@ def test_another_rank_file_takes_its_pattern_and_special_tokens_from_the_options
     own = tiktoken.Encoding("", pat_str=regex, mergeable_ranks=ranks, special_tokens=special)
     options = {"tiktoken_pattern": pattern, "tokenizer_special_tokens": tuple(special)}
     loaded = load(write_ranks(tmp_path / "ranks", tokens), **options)
-    assert loaded.engine == ("fastokens" if pattern in patterns.NAMED else "reference")
+    assert loaded.engine == ("fast" if pattern in patterns.NAMED else "reference")
     assert_ids(loaded, TEXTS, [own.encode(text, allowed_special="all") for text in TEXTS])
     as_text = load(tmp_path / "ranks", special_tokens_as_text=True, **options)
     assert_ids(as_text, ["a <x>"], [own.encode_ordinary("a <x>")])
@@ -103,7 +103,7 @@ def test_another_rank_file_takes_its_pattern_and_special_tokens_from_the_options
 @pytest.mark.parametrize("name", ["Mistral", "Mistral v7"])
 def test_mistrals_models_are_fast_and_exact(load, makers, name):
     loaded = load(makers[name], append_eod=True)
-    assert loaded.engine == "words"
+    assert loaded.engine == "fast"
     right = SentencePieceProcessor(model_file=str(makers[name])).encode(TEXTS)
     assert_ids(loaded, TEXTS, [ids and [*ids, 2] for ids in right])
 
@@ -127,7 +127,7 @@ SYMBOLS = {"user_defined_symbols": ["<x>", "\n", "▁▁", "he", "a b", "\ufb01"
 )
 def test_the_trainers_options_are_exact(load, tmp_path, options):
     path = train_sentencepiece(tmp_path / "own.model", **{"model_type": "bpe", **options})
-    assert load(path).engine == ("reference" if "model_type" in options else "words")
+    assert load(path).engine == ("reference" if "model_type" in options else "fast")
     assert_ids(load(path), TEXTS, SentencePieceProcessor(model_file=path).encode(TEXTS))
 
 

@@ -62,7 +62,7 @@ def test_saved_truncation_padding_and_dropout_change_nothing(load, small_bpe, wr
     padding = {"strategy": {"Fixed": 99}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"}
     odd = load(write("odd.json", small_bpe(model={"dropout": 0.5}, truncation=truncation, padding=padding)))
     plain = load(write("plain.json", small_bpe()), engine="reference")
-    assert (odd.engine, plain.engine) == ("fastokens", "reference")
+    assert (odd.engine, plain.engine) == ("fast", "reference")
     assert odd.recipe.fingerprint == plain.recipe.fingerprint
     assert ids(odd, "the first and the last") == ids(plain, "the first and the last")
 

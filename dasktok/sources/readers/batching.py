@@ -3,11 +3,13 @@
 import itertools
 import re
 import sys
+from array import array
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dasktok.ledger import KEY, LACKING
 from dasktok.progress.pulse import current_pulse
@@ -27,7 +29,8 @@ from dasktok.sources.readers.values import (
     lookup,
 )
 from dasktok.sources.transform import NotRunnable, failure_of
-from dasktok.tokens import Cell
+from dasktok.texts import Texts
+from dasktok.tokens import Cell, picked
 
 MOST_KEYS = 20  # of a row that lacks a column, that are counted
 
@@ -76,44 +79,67 @@ class Batcher:
             return
         repaired = list(map(_repaired, cells))
         self._repaired += repaired != cells
-        self.extend([[cell] for cell in repaired], [line], [_repaired_text(own_id)])
+        self.append(repaired, line, _repaired_text(own_id))
+
+    def append(self, cells: Sequence[Cell], line: int, own_id: str = "") -> None:
+        """Take one row whose cells are known to be sound."""
+        if not self._reading.takes_lists and _has_lists(cells):
+            self.reject(line, "the text is a list, and only --format megatron has sequences within a document")
+            return
+        if self.row in self._wanted:
+            for at, cell in enumerate(cells):
+                self._list(at).append(cell)
+            self._rows.append(self.row)
+            self._lines.append(line)
+            self._ids.append(own_id)
+        self.row += 1
+
+    def _list(self, column: int) -> list[Cell]:
+        """A column stays one buffer only if all its rows come at once."""
+        if not isinstance(self._cells[column], list):
+            self._cells[column] = list(self._cells[column])
+        return self._cells[column]
 
     def pass_over(self, count: int) -> None:
         """So many rows do not match `--where`."""
         self._dropped["where"] += self._wanted_among(self.row, self.row + count)
         self.row += count
 
-    def extend_matching(
-        self, matches: Sequence[bool], cells: Sequence[list[Cell]], lines: Sequence[int], ids: Sequence[str]
+    def extend(
+        self,
+        cells: Sequence[Sequence[Cell]],
+        lines: Sequence[int] | NDArray[np.int64],
+        ids: Sequence[str] = (),
+        matches: Sequence[bool] | None = None,
     ) -> None:
-        start = 0
-        for is_kept, run in itertools.groupby(matches):
-            own = slice(start, start := start + len(list(run)))
-            if is_kept:
-                self.extend([column[own] for column in cells], lines[own], ids[own])
-            else:
-                self.pass_over(own.stop - own.start)
-
-    def extend(self, cells: Sequence[list[Cell]], lines: Sequence[int], ids: Iterable[str] = ()) -> None:
-        """Take rows whose cells are known to be sound."""
-        if self._reading.takes_lists or not any(list in map(type, column) for column in cells):
-            self._append(cells, lines, ids)
+        """Take rows whose cells are known to be sound. Those that `matches` does not mark fail `--where`."""
+        if not self._reading.takes_lists and any(map(_has_lists, cells)):
+            for at, line in enumerate(map(int, lines)):
+                if matches and not matches[at]:
+                    self.pass_over(1)
+                else:
+                    self.append([column[at] for column in cells], line, ids[at] if ids else "")
             return
-        ids = list(ids)
-        for at, line in enumerate(lines):
-            if any(isinstance(column[at], list) for column in cells):
-                self.reject(line, "the text is a list, and only --format megatron has sequences within a document")
+        rows, self.row = np.arange(self.row, self.row + len(lines)), self.row + len(lines)
+        if matches or self._span.file.rows:
+            is_wanted = (rows >= self._wanted.start) & (rows < self._wanted.stop)
+            is_matching = np.array(matches, bool) if matches else is_wanted
+            self._dropped["where"] += rows[is_wanted & ~is_matching].tolist()
+            places = np.flatnonzero(is_wanted & is_matching)
+            rows, lines, cells = (
+                rows[places],
+                np.asarray(lines, np.int64)[places],
+                [picked(own, places) for own in cells],
+            )
+            ids = ids and [ids[at] for at in places.tolist()]
+        for at, more in enumerate(cells):
+            if not self._cells[at] and isinstance(more, Texts):
+                self._cells[at] = more
             else:
-                self._append([column[at : at + 1] for column in cells], [line], ids[at : at + 1])
-
-    def _append(self, cells: Sequence[list[Cell]], lines: Sequence[int], ids: Iterable[str]) -> None:
-        kept = slice(max(0, self._wanted.start - self.row), max(0, self._wanted.stop - self.row))
-        for column, more in zip(self._cells, cells, strict=True):
-            column += more[kept]
-        self._rows += range(self.row, self.row + len(lines))[kept]
-        self._lines += lines[kept]
-        self._ids += list(ids)[kept]
-        self.row += len(lines)
+                self._list(at).extend(more)
+        self._rows.frombytes(rows.tobytes())
+        self._lines.frombytes(np.asarray(lines, np.int64).tobytes())
+        self._ids += ids
 
     def _wanted_among(self, start: int, stop: int) -> range:
         return range(max(start, self._wanted.start), min(stop, self._wanted.stop))
@@ -147,7 +173,7 @@ class Batcher:
         """The rows since the last call, given the span's lines so far and the stored byte that they reach."""
         reading = self._reading
         batch = Batch(
-            cells=self._cells,
+            cells=tuple(self._cells),
             rows=np.array(self._rows, np.int64),
             lines=np.array(self._lines, np.int64),
             rows_read=len(self._wanted_among(self._found_before, self.found)),
@@ -168,9 +194,8 @@ class Batcher:
         return batch
 
     def _begin(self) -> None:
-        self._cells: tuple[list[Cell], ...] = tuple([] for _ in self._reading.columns)
-        self._rows: list[int] = []
-        self._lines: list[int] = []
+        self._cells: list[Any] = [[] for _ in self._reading.columns]
+        self._rows, self._lines = array("q"), array("q")
         self._ids: list[str] = []
         self._skipped: list[Skipped] = []
         self._dropped: dict[str, list[int]] = {"where": [], "transform": []}
@@ -218,6 +243,10 @@ class Batcher:
                 raise RowProblem(f"it has no {column!r}, but a text under {own[0]!r}, which the other rows lack")
         self._notes.update(LACKING + column for column in columns)
         self._notes.update(KEY + _repaired_text(key[:80]) for key in itertools.islice(row, MOST_KEYS))
+
+
+def _has_lists(cells: Sequence[Cell]) -> bool:
+    return not isinstance(cells, Texts) and list in map(type, cells)
 
 
 def _as_texts(result: object) -> Cell:

@@ -1,9 +1,10 @@
 """Arrow record batches to Batches: what Parquet and Arrow files share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from dasktok.errors import InputError
@@ -14,9 +15,11 @@ from dasktok.sources.readers.content import Content
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading
 from dasktok.sources.readers.values import RowProblem, as_cell, as_id, paths_of
 from dasktok.sources.readers.where import Float32
+from dasktok.texts import SLACK, Texts
 from dasktok.tokens import Cell
 
 _ALWAYS_CELLS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+_OFFSET_TYPES = {pa.string(): np.int32, pa.large_string(): np.int64}
 _TEXT_TYPES = {pa.binary(): pa.string(), pa.large_binary(): pa.large_string(), pa.binary_view(): pa.string_view()}
 
 
@@ -96,7 +99,7 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
     try:
         if table.nbytes > MAX_ROW_BYTES:
             raise RowProblem(TOO_BIG)
-        matches = reading.where and reading.where.matches([_field(table, name) for name in reading.fields])
+        matches = reading.where.matches([_field(table, name) for name in reading.fields]) if reading.where else None
         if matches and not any(matches):
             batcher.pass_over(len(table))
             return
@@ -107,11 +110,7 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
         cells = [_cells(table.column(column), column) for column in reading.columns]
         name = reading.id_column
         ids = [as_id(value, name) for value in _values(table.column(name), repr(name))] if name else ()
-        lines = range(batcher.row, batcher.row + len(table))
-        if matches:
-            batcher.extend_matching(matches, cells, lines, ids)
-        else:
-            batcher.extend(cells, lines, ids)
+        batcher.extend(cells, np.arange(batcher.row, batcher.row + len(table)), ids, matches)
         return
     except RowProblem as reason:
         if len(table) == 1:
@@ -130,7 +129,7 @@ def _field(table: pa.RecordBatch, name: str) -> list[Any]:
     return [each if each is None else Float32(each) for each in values] if array.type == pa.float32() else values
 
 
-def _cells(array: pa.Array, column: str) -> list[Cell]:
+def _cells(array: pa.Array, column: str) -> Sequence[Cell]:
     if array.type in _TEXT_TYPES:  # older writers do not mark their strings as such
         array = array.view(_TEXT_TYPES[array.type])
     elif getattr(array.type, "value_type", None) in _TEXT_TYPES:
@@ -138,8 +137,22 @@ def _cells(array: pa.Array, column: str) -> list[Cell]:
             array = array.cast(pa.large_list(pa.large_string()))
         except pa.ArrowInvalid:
             raise RowProblem(f"{column!r} is not valid UTF-8") from None
+    if array.type in _OFFSET_TYPES and not array.null_count and len(array):
+        return _texts(array, column)
     values = _values(array, repr(column))
     return values if array.type in _ALWAYS_CELLS else [as_cell(value, column) for value in values]
+
+
+def _texts(array: pa.Array, column: str) -> Texts:
+    """Arrow's own buffer, copied once to give it the slack that the compiled loops need."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        raise RowProblem(f"{column!r} is not valid UTF-8") from None
+    _, offsets, values = array.buffers()
+    bounds = np.frombuffer(offsets, _OFFSET_TYPES[array.type])[array.offset :][: len(array) + 1].astype(np.int64)
+    data = b"".join([memoryview(values or b"")[bounds[0] : bounds[-1]], bytes(SLACK)])
+    return Texts(np.frombuffer(data, np.uint8), bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
 
 
 def _values(data: pa.Array | pa.RecordBatch, what: str) -> list[Any]:

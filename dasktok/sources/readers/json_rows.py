@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from dasktok.sources.readers.batching import Batcher
+from dasktok.sources.readers.json_texts import Scanned
 from dasktok.sources.readers.lines import OVERSIZED
 from dasktok.sources.readers.rows import TOO_BIG, Reading, not_text
 from dasktok.sources.readers.values import (
@@ -63,6 +64,25 @@ def add_rows(batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading:
             done += 1
 
 
+def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: Reading) -> bool:
+    """False, with nothing added, if the rest of any row is not plain JSON of the right types."""
+    name, rows = reading.id_column, list[Row]()
+    try:
+        if name or reading.where:
+            rows = fast_decoder((), name, reading.fields, many=True)(scanned.rest)
+        else:
+            msgspec.json.decode(scanned.rest, type=msgspec.Raw)  # which checks it, and builds nothing
+        matches = reading.where.matches([_values(rows, name) for name in reading.fields]) if reading.where else None
+        ids = [as_id(value, name) for value in _values(rows, name)] if name else ()
+    except (*FAST_DECODER_ERRORS, RowProblem):
+        return False
+    batcher.found += len(scanned.lines)
+    batcher.saw_fields(field for field in reading.fields if any(lookup(row, field) is not ABSENT for row in rows))
+    batcher.saw_columns(reading.columns if not matches or any(matches) else ())
+    batcher.extend(scanned.cells, first_line + scanned.lines, ids, matches)
+    return True
+
+
 def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequence[int], reading: Reading) -> None:
     cells = [_values(rows, column) for column in reading.columns]
     doubted = [column for column, own in zip(reading.columns, cells, strict=True) if not all(own)]
@@ -75,7 +95,7 @@ def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequen
                 batcher.reject(line, reason)
         return
     try:
-        matches = reading.where and reading.where.matches([_values(rows, name) for name in reading.fields])
+        matches = reading.where.matches([_values(rows, name) for name in reading.fields]) if reading.where else None
     except RowProblem:
         for row, line in zip(rows, lines, strict=True):
             batcher.add(row, line)
@@ -84,10 +104,7 @@ def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequen
     batcher.saw_columns(reading.columns if rows and (not matches or any(matches)) else ())
     name = reading.id_column
     ids = [as_id(value, name) for value in _values(rows, name)] if name else ()
-    if matches:
-        batcher.extend_matching(matches, cells, lines, ids)
-    else:
-        batcher.extend(cells, lines, ids)
+    batcher.extend(cells, lines, ids, matches)
 
 
 def _values(rows: list[Row], column: str) -> list[Any]:
@@ -98,15 +115,15 @@ def _values(rows: list[Row], column: str) -> list[Any]:
 
 @cache
 def fast_decoder(
-    columns: tuple[str, ...], id_column: str | None = None, fields: tuple[str, ...] = ()
-) -> Callable[[bytes], Row]:
-    """Decodes and type-checks the columns, and skips all else without building it."""
+    columns: tuple[str, ...], id_column: str | None = None, fields: tuple[str, ...] = (), many: bool = False
+) -> Callable[[Any], Any]:
+    """Decodes and type-checks the columns of a row, or of an array of `many`, and skips all else."""
     wanted: list[tuple[str, Any]] = [(column, Cell) for column in columns]
     if id_column:
         wanted.append((id_column, str | int | None))  # a fraction would lose its spelling
     wanted += [(name, Any) for name in fields if name not in (*columns, id_column)]
     leaves = [(path, type_) for name, type_ in wanted for path in paths_of(name)]
-    return msgspec.json.Decoder(_row_type(leaves)).decode
+    return msgspec.json.Decoder(list[_row_type(leaves)] if many else _row_type(leaves)).decode  # type: ignore[misc]
 
 
 def _row_type(leaves: Collection[tuple[tuple[str, ...], Any]]) -> Any:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from itertools import chain
 
 from dasktok.sources.partitions import Span
-from dasktok.sources.readers import json_document, json_rows
+from dasktok.sources.readers import json_document, json_rows, json_texts
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.content import Content
 from dasktok.sources.readers.json_scanner import Broken, Scanner
 from dasktok.sources.readers.json_tables import Layout, table_layout
-from dasktok.sources.readers.lines import owned_lines, split_lines
+from dasktok.sources.readers.lines import owned_blocks, split_lines
 from dasktok.sources.readers.rows import Batch, Reading
 
 
@@ -21,10 +21,13 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
         yield from json_document.batches(content, layout, batcher, reading)
         return
     batcher.usual_keys = json_rows.keys_by_column(lambda: chain.from_iterable(split_lines(content.again().whole())))
-    for lines in owned_lines(content, span):
-        batcher.found += len(lines)
-        json_rows.add_rows(batcher, lines, range(line, line + len(lines)), reading, are_lines=True)
-        line += len(lines)
+    for block in owned_blocks(content, span):
+        if (scanned := json_texts.scan(block, reading)) and json_rows.add_scanned(batcher, scanned, line, reading):
+            line += scanned.lines_read
+        else:
+            batcher.found += len(lines := block.lines())
+            json_rows.add_rows(batcher, lines, range(line, line + len(lines)), reading, are_lines=True)
+            line += len(lines)
         yield batcher.take(line, content.position)
 
 

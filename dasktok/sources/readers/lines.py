@@ -2,22 +2,43 @@
 
 from collections.abc import Iterable, Iterator
 from io import BytesIO
+from typing import NamedTuple
 
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.content import HEAD_BYTES, Content, without_mark
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES
+from dasktok.texts import SLACK
 
 # Stands in for a line that is too big to hold. It is told by its identity.
 OVERSIZED = b"(an oversized line)"
+_PADDING = b"\n" * SLACK
 
 
-def owned_lines(content: Content, span: Span, *, cr_ends_lines: bool = False) -> Iterator[list[bytes]]:
-    """The lines that start in the span, with their ends, a batch at a time."""
+class Block(NamedTuple):
+    """Whole lines, followed by line ends that are no part of them, so that the compiled loops can read ahead."""
+
+    padded: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.padded) - SLACK
+
+    def lines(self, cr_ends_lines: bool = False) -> list[bytes]:
+        """With their ends."""
+        if self.padded is OVERSIZED:
+            return [OVERSIZED]
+        data = self.padded[:-SLACK]
+        # BytesIO finds line ends with memchr, several times faster than bytes.split.
+        return data.splitlines(keepends=True) if cr_ends_lines and b"\r" in data else BytesIO(data).readlines()
+
+
+def owned_blocks(content: Content, span: Span, cr_ends_lines: bool = False) -> Iterator[Block]:
+    """The lines that start in the span, a batch at a time."""
     if content.is_plain:
         chunks = _owned_bytes(content, span)
-        yield from split_lines(chunks if span.start else without_mark(chunks), cr_ends_lines=cr_ends_lines)
+        yield from _blocks(chunks if span.start else without_mark(chunks), cr_ends_lines)
     elif span.start == 0:
-        yield from split_lines(content.whole(), cr_ends_lines=cr_ends_lines)
+        yield from _blocks(content.whole(), cr_ends_lines)
 
 
 def _owned_bytes(content: Content, span: Span) -> Iterator[bytes]:
@@ -49,33 +70,33 @@ def _rest_of_line(content: Content, start: int) -> Iterator[bytes]:
 
 
 def split_lines(chunks: Iterable[bytes], *, cr_ends_lines: bool = False) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
+    return (block.lines(cr_ends_lines) for block in _blocks(chunks, cr_ends_lines))
+
+
+def _blocks(chunks: Iterable[bytes], cr_ends_lines: bool) -> Iterator[Block]:
+    parts: list[bytes | memoryview] = []  # whole lines
     unfinished: list[bytes] = []
     size = pending = 0
-    ends = (b"\n", b"\r") if cr_ends_lines else b"\n"
+    ends = (b"\n", b"\r") if cr_ends_lines else (b"\n",)
     for piece in _keeping_crlf_whole(_pieces(chunks)) if cr_ends_lines else _pieces(chunks):
-        # BytesIO finds line ends with memchr, several times faster than bytes.split.
-        lines = piece.splitlines(keepends=True) if cr_ends_lines and b"\r" in piece else BytesIO(piece).readlines()
-        rest = b"" if piece.endswith(ends) else lines.pop()
-        if lines and pending:
-            if pending > MAX_ROW_BYTES:
-                del lines[0]  # the end of a line that was given as oversized
-            else:
-                lines[0] = OVERSIZED if pending + len(lines[0]) > MAX_ROW_BYTES else b"".join([*unfinished, lines[0]])
-            unfinished, pending = [], 0
-        batch += lines
-        if rest and pending <= MAX_ROW_BYTES:
-            unfinished.append(rest)
-            if (pending := pending + len(rest)) > MAX_ROW_BYTES:
-                unfinished = []
-                batch.append(OVERSIZED)
-        if (size := size + len(piece)) >= BATCH_BYTES and batch:
-            yield batch
-            batch, size = [], 0
-    if unfinished:
-        batch.append(b"".join(unfinished))
-    if batch:
-        yield batch
+        stop = max(map(piece.rfind, ends)) + 1
+        first = min(piece.find(end) + 1 or stop for end in ends) if stop else len(piece)
+        if pending <= MAX_ROW_BYTES < pending + first:
+            yield from [Block(b"".join([*parts, _PADDING]))] if parts else ()
+            yield Block(OVERSIZED)
+            parts, unfinished, size = [], [], 0
+        is_oversized = pending + first > MAX_ROW_BYTES
+        if stop:
+            start = first + (piece[first - 1 : first + 1] == b"\r\n") if is_oversized else 0
+            parts += [*unfinished, memoryview(piece)[start:stop]] if start < stop else []
+            unfinished, pending, is_oversized = [], 0, False
+        unfinished += [piece[stop:]] if stop < len(piece) and not is_oversized else []
+        pending += len(piece) - stop
+        if (size := size + len(piece)) >= BATCH_BYTES and parts:
+            yield Block(b"".join([*parts, _PADDING]))
+            parts, size = [], 0
+    if parts or unfinished:
+        yield Block(b"".join([*parts, *unfinished, _PADDING]))
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """A reader's options, the batches of rows that it yields, and its errors for a bad row."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from dasktok.sources.readers import conversations
 from dasktok.sources.readers.values import Row, RowProblem, paths_of
 from dasktok.sources.readers.where import Where
 from dasktok.stores import CHUNK
-from dasktok.tokens import Cell
+from dasktok.tokens import Cell, picked
 
 BATCH_BYTES = CHUNK  # so that what a store reads needs no cutting, which would copy it
 MAX_ROW_BYTES = 256 << 20
@@ -101,7 +101,7 @@ class Skipped:
 class Batch:
     """Some rows of a span. Rows and lines count from 0 at the start of the span."""
 
-    cells: tuple[list[Cell], ...]  # a list for each column
+    cells: tuple[Sequence[Cell], ...]  # for each column: a list, or `Texts`
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]  # the same as `rows` where a kind has no lines
     rows_read: int  # counted where the file is cut into rows, before any is looked at
@@ -135,9 +135,8 @@ class Batch:
 
     def keeping(self, places: NDArray[np.integer]) -> Self:
         """Only the rows at these places. The counts stay as they are."""
-        wanted = places.tolist()
-        cells = tuple([own[at] for at in wanted] for own in self.cells)
-        ids = self.ids and [self.ids[at] for at in wanted]
+        cells = tuple(picked(own, places) for own in self.cells)
+        ids = self.ids and [self.ids[at] for at in places.tolist()]
         return replace(self, cells=cells, rows=self.rows[places], lines=self.lines[places], ids=ids)
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.content import Content
-from dasktok.sources.readers.lines import OVERSIZED, owned_lines, split_lines
+from dasktok.sources.readers.lines import OVERSIZED, owned_blocks, split_lines
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, not_text
 
 COLUMN = "text"
@@ -17,7 +17,7 @@ Document = tuple[bytes | None, int, int]
 
 def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     if reading.text_unit == "line":
-        lines = chain.from_iterable(owned_lines(content, span, cr_ends_lines=True))
+        lines = (line for block in owned_blocks(content, span, cr_ends_lines=True) for line in block.lines(True))
         documents: Iterable[Document] = ((_without_end(line), at, at + 1) for at, line in enumerate(lines))
     elif span.start:
         return
@@ -56,7 +56,7 @@ def _add(batcher: Batcher, data: bytes, line: int, reading: Reading) -> None:
         batcher.reject(line + data.count(b"\n", 0, error.start), not_text("the text", reading))
         return
     if reading.columns == (COLUMN,) and not (reading.whole_rows or reading.where or reading.id_column):
-        batcher.extend([[text]], [line])
+        batcher.append([text], line)
     else:
         batcher.add({COLUMN: text}, line)
 

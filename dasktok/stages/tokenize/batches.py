@@ -15,6 +15,7 @@ from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
 from dasktok.stages.tokenize.selection import NumberedBatch
 from dasktok.stages.tokenize.stats import Spool, TokenizeRecord
 from dasktok.stores import Missing, crc32, store_for
+from dasktok.texts import Texts
 
 
 def batches_of(config: TaskConfig, chunk: Chunk, in_memory: Any = None) -> Iterator[NumberedBatch]:
@@ -53,7 +54,7 @@ def needs_unpacking(config: TaskConfig, chunk: Chunk) -> bool:
 def write_spools(config: TaskConfig, chunk: Chunk, batches: Iterable[NumberedBatch]) -> Iterator[Spool]:
     """Each spool is named by its content, so a second attempt finds the records of the first one's."""
     store, packed, stored_bytes = store_for(config.folder), bytearray(), 0
-    encoder = msgspec.msgpack.Encoder(enc_hook=lambda array: array.astype("<i8").tobytes())
+    encoder = msgspec.msgpack.Encoder(enc_hook=lambda array: np.ascontiguousarray(array).view(np.uint8).data)
 
     def flush() -> Spool:
         name = f"{chunk.name}-{xxhash.xxh3_64_hexdigest(packed)}"
@@ -86,8 +87,15 @@ def _unspooled(folder: str, chunk: Chunk, spool: Spool) -> Iterator[NumberedBatc
         batch = Batch(**fields.pop("batch"))
         restored = dataclasses.replace(
             batch,
+            cells=tuple(map(_cells, batch.cells)),
             rows=np.frombuffer(batch.rows, "<i8"),
             lines=np.frombuffer(batch.lines, "<i8"),
             skipped=msgspec.convert(batch.skipped, list[Skipped]),
         )
         yield NumberedBatch(restored, **fields | {"numbers": np.frombuffer(fields["numbers"], "<i8")})
+
+
+def _cells(own: Any) -> Any:
+    if not isinstance(own, dict):
+        return own
+    return Texts(np.frombuffer(own["data"], np.uint8), *(np.frombuffer(own[key], "<i8") for key in ("starts", "stops")))

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from dasktok.order import Order
 from dasktok.sources import Batch
+from dasktok.texts import Texts
 from dasktok.tokenizers import Recipe
+from dasktok.tokens import filled
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ def blank_rows(batch: Batch, recipe: Recipe) -> NDArray[np.bool_]:
     """Those that are sure to give no document in the first column, as the format drops empty ones."""
     if not recipe.drops_empty:
         return np.zeros(len(batch.rows), bool)
-    return np.array([not cell or (recipe.strip and str(cell).isspace()) for cell in batch.cells[0]], bool)
+    if isinstance(cells := batch.cells[0], Texts):
+        return ~filled(cells.stripped() if recipe.strip else cells)
+    return np.array([not cell or (recipe.strip and str(cell).isspace()) for cell in cells], bool)
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,8 @@ class Tokenize:
         return dataclasses.replace(plan, validation=self.output.validation, now=now)
 
     def adopts(self, plan: Plan) -> bool:
-        return plan.format_version == Plan.format_version
+        """Only shards that were made with some `--validation` know their texts' hashes."""
+        return plan.format_version == Plan.format_version and bool(plan.validation or not self.output.validation)
 
     def most_tasks(self, plan: Plan) -> int:
         return partitions.most_tasks(plan, self._source)

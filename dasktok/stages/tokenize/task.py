@@ -98,7 +98,7 @@ def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: S
         size, rows = sum(sum(text_bytes) for _, text_bytes in group), first.batch.rows
         current_pulse().begin(size, spans[first.span].place, int(rows[0]), int(rows[-1]))
     made = config.steps.apply(encoder, spans[read.span], read.batch)
-    documents = config.split.assign(_placed(read, made, bool(config.reading.id_column)))
+    documents = config.split.assign(_placed(read, made, config))
     kept = [each.batch for each, _ in group] if group[1:] else [made.batch]
     cuts = np.searchsorted(made.places, running_total([len(batch.rows) for batch in kept]))
     tokens = zip(*(np.diff(documents.bounds(column)[1][cuts]).tolist() for column in documents.columns), strict=True)
@@ -115,16 +115,17 @@ def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: S
     return EncodedBatch(documents, ledger, counts, warnings, made.batch.skipped, made.hits)
 
 
-def _placed(read: NumberedBatch, made: Made, has_ids: bool) -> Documents:
+def _placed(read: NumberedBatch, made: Made, config: TaskConfig) -> Documents:
     """The documents with their place in the partition, and what else they take from their rows."""
     kept, documents, places = made.batch, made.documents, made.places
     others = {
         fields.ROW: documents[fields.ROW] + read.rows_before,
         fields.LINE: documents[fields.LINE] + read.lines_before,
         fields.NUMBER: read.numbers[np.searchsorted(read.batch.rows, documents[fields.ROW])],
-        fields.TEXT_HASH: text_hashes(made.texts)[places],
     }
-    if has_ids:
+    if config.split.validation:
+        others[fields.TEXT_HASH] = text_hashes(made.texts)[places]
+    if config.reading.id_column:
         others[fields.ROW_ID] = np.array(kept.ids or [""] * len(kept.rows), object)[places]
     return documents | others
 
@@ -207,6 +208,7 @@ def _make_record(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatc
 
 def _unpack(config: TaskConfig, chunk: Chunk) -> TokenizeRecord:
     spools = []
+    warm_encoder(config.tokenizer_url, config.recipe, config.engine)  # the readers' fast path comes with the engine
     for spool in write_spools(config, chunk, (each for each, _ in _measured_batches(config, chunk, ahead=True))):
         checkpoint()
         spools.append(spool)

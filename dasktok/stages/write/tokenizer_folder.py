@@ -7,13 +7,11 @@ from typing import Any
 
 import msgspec
 
-from dasktok.engines.byte_level import byte_level
-from dasktok.engines.fast_ranks import as_tokenizer_json
 from dasktok.formats import Content
 from dasktok.formats.output import OutputSpec
 from dasktok.shards import ShardSet
 from dasktok.tokenizers import Recipe, patterns
-from dasktok.tokenizers.backend import Backend
+from dasktok.tokenizers.backend import BYTE_CHARACTERS, Backend
 from dasktok.tokenizers.folder import CONFIG_ENDING, FOLDER_ENDING, is_on_hub
 from dasktok.tokenizers.pretrained import PretrainedSpec
 from dasktok.tokenizers.probe import probe, probe_texts
@@ -58,7 +56,7 @@ def _as_backend(spec: bytes, recipe: Recipe) -> tuple[Backend, bool] | None:
         case Backend():
             return library, as_text
         case Tiktoken():
-            parts = _from_ranks(library)
+            parts = from_ranks(library)
         case SentencePiece():
             parts, as_text = _from_sentencepiece(library), not library.matched_tokens
         case _:
@@ -80,17 +78,24 @@ def _added(tokens: Mapping[str, int]) -> list[dict[str, Any]]:
     return [{"id": number, "content": token, "special": True, **flags} for token, number in tokens.items()]
 
 
-def _from_ranks(library: Tiktoken) -> dict[str, Any]:
+def from_ranks(library: Tiktoken) -> dict[str, Any]:
+    """A rank file as the parts of a `tokenizer.json`. Every way to cut a token in two is a merge."""
     settings = library.settings
-    parts = as_tokenizer_json(
-        Tiktoken(msgspec.structs.replace(settings, pattern=patterns.R50K)), settings.special_tokens
-    )
+    in_order = sorted(settings.ranks, key=settings.ranks.__getitem__)
+    vocabulary = {token.decode("latin-1").translate(BYTE_CHARACTERS): settings.ranks[token] for token in in_order}
+    halves = ((token[:cut], token[cut:]) for token in vocabulary for cut in range(1, len(token)))
+    merges = [f"{left} {right}" for left, right in halves if left in vocabulary and right in vocabulary]
+    vocabulary |= settings.special_tokens
+    # The vocabulary's size must cover every id. No text can reach a token that is spelt outside the bytes' characters.
+    unused = set(range(max(vocabulary.values()))).difference(vocabulary.values())
+    vocabulary |= {f"\u2400{number}": number for number in unused}
     # Oniguruma reads `{1,3}+` as a repetition of a repetition, and `$` as the end of any line.
     pattern = settings.pattern.replace("{1,3}+", "{1,3}").replace(r"\s++$", r"\s++\z")
-    return parts | {
+    return {
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": True},
         "added_tokens": _added(settings.special_tokens),
         "normalizer": {"type": "NFC"} if settings.nfc else None,
-        "pre_tokenizer": byte_level([pattern]),
+        "pre_tokenizer": patterns.byte_level([pattern]),
         "decoder": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False},
     }
 

@@ -2,24 +2,23 @@
 
 import json
 import random
-import sys
 import unicodedata
 
 import pytest
 
 from dasktok.engines import UnencodableText
 from dasktok.engines.choice import choose_engine
-from dasktok.engines.fast_bpe import SPLIT_PATTERNS, FastBPE
+from dasktok.engines.fast.byte_level import PATTERNS
+from dasktok.engines.fast.engine import FastEngine
 from dasktok.engines.reference import Reference
-from dasktok.tokenizers import Recipe
 from tests.support.awkward import CHARACTERS, MARKS, assert_same_ids, awkward_texts
 
-RECIPE = Recipe("test", "", 2**20)
+SPLIT_PATTERNS = {name: pattern for name, (pattern, _) in PATTERNS.items()}
 
 
 def assert_exact(spec, as_text=False):
     reference = Reference(spec, as_text)
-    fast = FastBPE(reference.spec(), Recipe("test", "", 2**20, special_tokens_as_text=as_text), reference)
+    fast = FastEngine(reference)
     assert_same_ids(fast, reference, list(awkward_texts(reference.added_tokens())))
 
 
@@ -37,8 +36,7 @@ def added(*tokens):
 
 
 def engine_for(spec):
-    reference = Reference(spec)
-    return choose_engine(reference.spec(), RECIPE, reference)
+    return choose_engine(Reference(spec))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +51,7 @@ def engine_for(spec):
 )
 def test_published_tokenizers_take_the_fast_path_and_are_exact(load, name):
     loaded = load(name, append_eod=True)
-    assert loaded.engine == "fastokens"
+    assert loaded.engine == "fast"
     assert_exact(loaded.spec)
 
 
@@ -129,13 +127,13 @@ def test_nfc_is_exact_for_every_mark_and_decomposition(small_bpe):
     spec = small_bpe(normalizer={"type": "NFC"})
     texts = [f"a\u0345{mark}\u0323" for mark in MARKS]
     texts += [f"{one} {unicodedata.normalize('NFD', one)}" for one in CHARACTERS if unicodedata.decomposition(one)]
-    assert FastBPE(spec, RECIPE, Reference(spec)).encode(texts).to_lists() == Reference(spec).encode(texts).to_lists()
+    assert FastEngine(Reference(spec)).encode(texts).to_lists() == Reference(spec).encode(texts).to_lists()
 
 
 def test_an_unencodable_text_is_found_among_routed_ones(small_bpe):
     spec = small_bpe(pre_tokenizer=split(SPLIT_PATTERNS["GPT-4o"]))
     with pytest.raises(UnencodableText) as caught:
-        FastBPE(spec, RECIPE, Reference(spec)).encode(["a", "it'\u017f", "b", "c\ud800"])
+        FastEngine(Reference(spec)).encode(["a", "it'\u017f", "b", "c\ud800"])
     assert caught.value.index == 3
 
 
@@ -145,7 +143,7 @@ def test_an_unencodable_text_is_found_among_routed_ones(small_bpe):
         ({"normalizer": {"type": "Lowercase"}}, "normalizer"),
         ({"pre_tokenizer": split(r"\w+")}, "pre-tokenizer"),
         ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}}, "pre-tokenizer"),
-        ({"model": {"byte_fallback": True}}, "byte_fallback"),
+        ({"model": {"byte_fallback": True}}, "not those of Llama 2"),
         ({"added_tokens": added(("<a>", {}), ("x<", {"normalized": True}))}, "overlap"),
         ({"added_tokens": added(("e\u0301", {}))}, "NFC"),
         ({"added_tokens": added(("<a>", {"single_word": True}))}, "single word"),
@@ -158,15 +156,9 @@ def test_other_configurations_take_the_reference_and_say_why(small_bpe, parts, c
     assert cause in reason
 
 
-def test_a_missing_wheel_is_named(small_bpe, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastokens", None)
-    engine, reason = engine_for(small_bpe())
-    assert engine == "reference"
-    assert "fastokens package is not installed" in reason
-
-
 def test_an_engine_that_fails_the_probe_is_not_used(small_bpe, monkeypatch):
-    monkeypatch.setattr(FastBPE, "encode", lambda self, texts: self._library.encode([text.strip() for text in texts]))
+    encode = FastEngine.encode
+    monkeypatch.setattr(FastEngine, "encode", lambda self, texts: encode(self, [text.strip() for text in texts]))
     engine, reason = engine_for(small_bpe())
     assert engine == "reference"
     assert "gave other ids" in reason

@@ -1,9 +1,8 @@
-"""Differential tests: every configuration that the word engine allows gives the reference's ids."""
+"""Differential tests: every BPE of characters, WordPiece and Unigram on the allow-list gives the reference's ids."""
 
 import inspect
 import json
 import random
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,9 +10,9 @@ import pytest
 from benchmarks.families import PUBLISHED, train_like_sentencepiece
 from dasktok.engines import UnencodableText
 from dasktok.engines.choice import choose_engine
+from dasktok.engines.fast import loops
+from dasktok.engines.fast.engine import FastEngine
 from dasktok.engines.reference import Reference
-from dasktok.engines.words import memo, word_engine
-from dasktok.tokenizers import Recipe
 from dasktok.tokenizers.pretrained import import_transformers
 from dasktok.tokenizers.probe import HARD_STRINGS
 from tests.support.awkward import CHARACTERS, assert_same_ids, awkward_texts
@@ -65,7 +64,7 @@ def spec_of(auto, trained):
 
 def engines(spec, as_text=False):
     reference = Reference(spec, as_text)
-    return word_engine(spec, Recipe("test", "", 2**20, special_tokens_as_text=as_text), reference), reference
+    return FastEngine(reference), reference
 
 
 def assert_exact(spec, as_text=False, more=()):
@@ -78,7 +77,7 @@ def assert_exact(spec, as_text=False, more=()):
 @pytest.mark.parametrize("name", PUBLISHED.values())
 def test_published_tokenizers_take_the_fast_path_and_are_exact(load, name):
     loaded = load(name, append_eod=True)
-    assert loaded.engine == "words"
+    assert loaded.engine == "fast"
     assert_exact(loaded.spec)
 
 
@@ -86,7 +85,7 @@ def test_published_tokenizers_take_the_fast_path_and_are_exact(load, name):
 def test_what_transformers_builds_takes_the_fast_path_and_is_exact(load, trained, tmp_path, name):
     getattr(import_transformers(), name)(**trained).save_pretrained(tmp_path)
     loaded = load(tmp_path)
-    assert loaded.engine == "words"
+    assert loaded.engine == "fast"
     assert_exact(loaded.spec)
 
 
@@ -147,8 +146,8 @@ def test_special_tokens_as_text_are_exact(spec_of, family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_threads_share_a_memo_that_keeps_overflowing(spec_of, family, monkeypatch):
-    monkeypatch.setattr(memo, "SLOTS", 64)
-    monkeypatch.setattr(memo, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(loops, "SLOTS", 64)
+    monkeypatch.setattr(loops, "ARENA_BYTES", 1 << 15)
     fast, reference = engines(spec_of(family))
     texts = list(awkward_texts([], 1000))
     with ThreadPoolExecutor(4) as threads:
@@ -166,7 +165,7 @@ def test_an_unencodable_text_is_named_and_leaves_the_engine_sound(spec_of):
 @pytest.mark.parametrize(
     ("family", "parts", "cause"),
     [
-        ("BPE", {"model": {"byte_fallback": False}}, "no byte fallback"),
+        ("BPE", {"model": {"byte_fallback": False}}, "its pre-tokenizer is not that of GPT-2"),
         ("BPE", {"model": {"ignore_merges": True}}, "ignore_merges"),
         ("BPE", {"model": {"vocab": {"▁": 0}, "merges": []}}, "lacks ▁ or a byte"),
         ("BPE", {"normalizer": {"type": "NFKC"}}, "not those of Llama 2"),
@@ -180,16 +179,13 @@ def test_an_unencodable_text_is_named_and_leaves_the_engine_sound(spec_of):
 )
 def test_other_configurations_take_the_reference_and_say_why(spec_of, family, parts, cause):
     reference = Reference(spec_of(family, **parts))
-    engine, reason = choose_engine(reference.spec(), Recipe("test", "", 2**20), reference)
+    engine, reason = choose_engine(reference)
     assert engine == "reference"
     assert cause in reason
 
 
-def test_a_missing_wheel_is_named(spec_of, monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)
-    for name in [name for name in sys.modules if name.startswith("dasktok.engines.words.")]:
-        monkeypatch.delitem(sys.modules, name)
-    reference = Reference(spec_of("BPE"))
-    engine, reason = choose_engine(reference.spec(), Recipe("test", "", 2**20), reference)
-    assert engine == "reference"
-    assert "numba package cannot be imported" in reason
+@pytest.mark.parametrize("family", [*FAMILIES, "byte-level"])
+def test_a_long_word_and_a_long_run_of_one_character_are_exact(spec_of, small_bpe, family):
+    letters = "".join(random.Random(0).choices("etaoin", k=20_000))
+    texts = [letters, "a" * 20_000, " " * 20_000, "中" * 7000, "=" * 20_000 + " a"]
+    assert_same_ids(*engines(small_bpe() if family == "byte-level" else spec_of(family)), texts)

@@ -1,0 +1,1 @@
+"""The fast engine, for every family of tokenizer on its allow-list. Its loops are in `dasktok.kernel`."""
