@@ -2,6 +2,7 @@
 
 import os
 
+from dasktok.engines.choice import FAST
 from dasktok.errors import UsageError
 from dasktok.sources import InputFile, Partition, Source, Span, partition
 from dasktok.units import readable_size
@@ -12,13 +13,16 @@ LARGEST_SPOOL = 32_000_000
 # Unsplit input past this takes one task too long to risk, even with work enough for all the others.
 LONGEST_ALONE = {"reference": 100_000_000}
 LONGEST_ALONE_WHEN_FAST = 2_000_000_000
+TASKS_A_SECOND = 100  # that the driver and its scheduler keep up with
+FAST_RATE, SLOW_RATE = 300_000_000, 100_000_000  # bytes a second for one worker: on the fast engine, and at most else
 
 
-def partition_size(asked: int | None, total: int, workers: int) -> int:
+def partition_size(asked: int | None, total: int, workers: int, rate: int = SLOW_RATE) -> int:
+    """Eight tasks a worker keep the tail short, unless they would end faster than the driver can hand them out."""
     if not asked:
-        # Eight tasks a worker keep the tail short; bigger tasks on a bigger cluster keep the scheduler ahead.
-        largest = max(64_000_000, workers * 1_000_000, total // 100_000)
-        return min(largest, max(1_000_000, total // (8 * workers) + 1))
+        keeps_up = workers * rate // TASKS_A_SECOND
+        wanted = max(total // (8 * workers), min(keeps_up, total // workers) if rate == FAST_RATE else 0) + 1
+        return min(max(64_000_000, keeps_up, total // 100_000), max(1_000_000, wanted))
     if total // asked > MOST_PARTITIONS:
         raise UsageError(
             f"--partition-size {readable_size(asked)} would make more than {MOST_PARTITIONS:,} "
@@ -28,7 +32,8 @@ def partition_size(asked: int | None, total: int, workers: int) -> int:
 
 
 def make_plan(source: Source, asked_size: int | None, workers: int, engine: str, output_prefix: str) -> Plan:
-    size = (source.in_memory and source.in_memory.partition_size) or partition_size(asked_size, source.size, workers)
+    size = source.in_memory.partition_size if source.in_memory else None
+    size = size or partition_size(asked_size, source.size, workers, FAST_RATE if engine == FAST else SLOW_RATE)
     fair_share = 0 if asked_size else source.size // (2 * workers)
     # In a bucket, the requests of more tasks would cost what a shorter tail saves.
     on_disk = all(map(os.path.isabs, [output_prefix, *(file.url for file in source.files)]))

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dasktok.ledger import Ledger
+from dasktok.ledger import Changes, Ledger
 from dasktok.shards import Blob, Record
 
 MOST_WARNINGS = 20  # of the readers, that a record and a manifest keep
+NO_CHANGES = Changes()
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +92,13 @@ def _unpacked(data: bytes) -> Counts:
 
 
 def compact(record: TokenizeRecord) -> TokenizeRecord:
-    stats = replace(
-        record.stats, engine=sys.intern(record.stats.engine), counts=Packed(map(_packed, record.stats.counts))
+    """The same record, sharing with the others all that it can."""
+    stages = (
+        replace(each, stage=sys.intern(each.stage), changes=NO_CHANGES if each.changes == NO_CHANGES else each.changes)
+        for each in record.stats.ledger.stages
     )
+    counts = Packed(map(_packed, record.stats.counts))
+    stats = replace(record.stats, engine=sys.intern(record.stats.engine), ledger=Ledger(tuple(stages)), counts=counts)
     return replace(record, run_id=sys.intern(record.run_id), stats=stats)
 
 
