@@ -10,11 +10,12 @@ import pytest
 
 import dasktok
 from dasktok.clusters.in_process import in_process
+from dasktok.kernel.loading import load as load_kernel
 from dasktok.planning import partitions
 from dasktok.row_steps import lengths
 from dasktok.shards import fields
 from dasktok.sources import listing
-from dasktok.sources.readers import columnar, delimited, json_rows, jsonl, parquet, text
+from dasktok.sources.readers import columnar, delimited, json_rows, json_texts, jsonl, parquet, text
 from dasktok.stages.dedup import keys
 from dasktok.stages.load import task as loading
 from dasktok.stages.mix.draws import Draw
@@ -60,10 +61,13 @@ def without_first(real, *arguments, **keywords):
     return itertools.islice(real(*arguments, **keywords), 1, None)
 
 
+def less_a_text(real, block, reading):
+    found = real(block, reading)
+    return found and dataclasses.replace(found, cells=[own[1:] for own in found.cells], lines=found.lines[1:])
+
+
 READER_FAULTS = {
-    "a line is not decoded": (
-        "jsonl", json_rows, "add_rows", lambda real, to, rows, at, *more, **kw: real(to, rows[1:], at[1:], *more, **kw)
-    ),
+    "a line is not scanned": ("jsonl", json_texts, "scan", less_a_text),
     "a line is not cut out": ("jsonl", jsonl, "owned_blocks", lambda real, *span: map(less_a_line, real(*span))),
     "the reader stops early": ("jsonl", jsonl, "owned_blocks", lambda real, *span: iter(())),
     "an item of an array": (
@@ -80,6 +84,7 @@ READER_FAULTS = {
 @pytest.mark.parametrize("fault", READER_FAULTS)
 def test_a_reader_that_skips_a_row_stops_the_run(tokenize, monkeypatch, fault):
     kind, *planted = READER_FAULTS[fault]
+    load_kernel()  # or no line would take the readers' fast path
     path = write(Path(f"rows.{kind}"), encoded(ROWS, kind))
     plant(monkeypatch, *planted)
     assert_stops("No row is lost", path.name, lambda: tokenize(path, text_unit="line"))

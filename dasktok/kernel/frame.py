@@ -117,7 +117,7 @@ ARRAYS: dict[str, Any] = {
     "filter": np.int64,
 }
 NUMBERS = (
-    *("size", "count", "asked", "number", "arena_end", "width"),
+    *("size", "count", "blank", "asked", "number", "arena_end", "width"),
     *("family", "lead", "cut_after", "cut_before", "leads", "symbols", "unknown", "longest_word"),
 )
 FRAME = np.dtype(

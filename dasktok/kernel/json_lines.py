@@ -140,7 +140,7 @@ def _equals(raw: Bytes, at: int, size: int, name: Bytes) -> bool:
 
 @compiled
 def scan_lines(frame: Record) -> int:
-    """Returns the number of lines, and leaves in `count` how many were not blank. `raw` must be followed by line ends.
+    """Returns the number of lines, and counts them in `blank` or in `count`. `raw` must be followed by line ends.
 
     `rest` becomes a JSON array of those lines, with each text as an empty string, and `size` its size.
     """
@@ -148,9 +148,10 @@ def scan_lines(frame: Record) -> int:
     starts, stops, lines = i64(frame.starts), i64(frame.stops), i64(frame.values)
     if not _is_utf8(raw, size):
         return UNUSUAL
-    at = end = line = count = kept = 0
+    at = end = line = count = kept = frame.blank = 0
     while at < size:
         at = _after_blanks(raw, at)
+        frame.blank += byte(raw, at) == LF
         if byte(raw, at) == OPEN:
             store(rest, kept, COMMA if count else OPEN_LIST)
             kept, depth, previous, found = kept + 1, 0, 0, False

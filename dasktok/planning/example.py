@@ -1,7 +1,5 @@
 """One conversation as it will be trained on, to look at before the work is done."""
 
-import textwrap
-
 from dasktok.shards import Documents, fields
 from dasktok.tokenizers import Decoder
 from dasktok.tokenizers.targets import CLOSE, OPEN, marked
@@ -16,4 +14,4 @@ def example(document: Documents, spec: bytes) -> str:
 
 
 def example_lines(text: str) -> str:
-    return f"Example    targets are between {OPEN} and {CLOSE}\n{textwrap.indent(text.rstrip(), ' ' * 11)}"
+    return f"Example    targets are between {OPEN} and {CLOSE}\n{text.rstrip()}"

@@ -64,7 +64,7 @@ class Forecast(Shown):
             f"Work       {counted(self.partitions, 'partition')} on {counted(self.workers, 'worker')}, {self.engine}",
             f"Begins     {shown(self.first_tokens)}",
             f"Ends       {shown(self.last_tokens)}",
-            *([example_lines(self.example)] if self.example else []),
+            *([example_lines(self.example).replace("\n", "\n" + " " * 11)] if self.example else []),
             *self._selection(),
             f"Tokens     about {readable_count(self.tokens)}, in {readable_count(self.documents)} documents",
             *(

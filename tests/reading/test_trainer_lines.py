@@ -40,7 +40,7 @@ def test_megatron_gets_both_sides_under_their_real_names(make):
 
 def test_a_blend_that_could_train_on_held_out_text_is_refused(make, chats):
     some, more, whole = make("a/a", validation=0.2), make("b/b", validation=0.4), make("c/c")
-    talks = [chats(name, rows=20, validation=0.3).report.output_prefix for name in "ef"]
+    talks = [chats(name, rows=20, validation=share).report.output_prefix for name, share in (("e", 0.3), ("f", 0.4))]
     for blend in (some, more), (some, whole), (whole, f"{some}_train"), (some, f"{some}_valid"), talks:
         with pytest.raises(dasktok.DasktokError, match="held out of one could be trained on"):
             dasktok.info(*blend)

@@ -163,7 +163,7 @@ def test_json_keeps_its_keys(result, arguments):
 
 def test_a_dataset_can_be_appended_to(client):
     shutil.copytree("finished/split", "grown/split")
-    shutil.copy("plain.jsonl", "again.jsonl")
+    Path("again.jsonl").write_text("".join(Path("plain.jsonl").read_text().splitlines(keepends=True)[::-2]))
     grown = dataclasses.replace(CASES["split"], input=["plain.jsonl", "again.jsonl"])
     run(dasktok, grown, "grown/whole/data", client=client)
     assert run(dasktok, grown, "grown/split/data", client=client, append=True).report.shards_written

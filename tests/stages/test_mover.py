@@ -66,7 +66,7 @@ def test_the_ids_lie_in_one_place_only(stop_at):
     "options", [{"tokens_per_file": 3000, "validation": 0.2}, {"format": "llmc"}, {"shuffle": True}], ids=str
 )
 def test_a_rerun_with_other_options_takes_what_has_moved(tokenize, source, stop_at, joined_at_the_end, options):
-    stop_at(format=options.get("format", "megatron"), tokens_per_file=7000)
+    stop_at(format=options.get("format", "megatron"), tokens_per_file=7000, validation=options.get("validation"))
     assert tokenize(source, **options).report.shards_written == 0
     assert digests("out/data") == joined_at_the_end(**options) and not WORK.exists()
 

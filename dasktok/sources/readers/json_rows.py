@@ -76,7 +76,7 @@ def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: Re
         ids = [as_id(value, name) for value in _values(rows, name)] if name else ()
     except (*FAST_DECODER_ERRORS, RowProblem):
         return False
-    batcher.found += len(scanned.lines)
+    batcher.found += scanned.lines_read - scanned.blank
     batcher.saw_fields(field for field in reading.fields if any(lookup(row, field) is not ABSENT for row in rows))
     batcher.saw_columns(reading.columns if not matches or any(matches) else ())
     batcher.extend(scanned.cells, first_line + scanned.lines, ids, matches)

@@ -20,6 +20,7 @@ class Scanned:
     cells: list[Texts]  # for each column
     lines: NDArray[np.int64]  # of each row, from the block's first
     lines_read: int
+    blank: int  # of those
     rest: memoryview  # a JSON array of the rows without the last column's texts. It has not been checked yet
 
 
@@ -39,4 +40,6 @@ def scan(block: Block, reading: Reading) -> Scanned | None:
             return None
         starts, stops = frame["starts"][:count].copy(), frame["stops"][:count].copy()
         cells.append(Texts(frame["text"][: stops[-1] + SLACK], starts, stops))
-    return Scanned(cells, frame["values"][:count].copy(), lines_read, frame["rest"][: frame["size"]].data)
+    return Scanned(
+        cells, frame["values"][:count].copy(), lines_read, frame["blank"], frame["rest"][: frame["size"]].data
+    )

@@ -65,9 +65,9 @@ def test_a_wrong_config_or_split_lists_the_choices(call, dataset, options, messa
         call(resolve, dataset, **options)
 
 
-def test_a_dataset_folder_does_not_take_in_the_jobs_own_output(call, tmp_path):
-    for name in ("a.jsonl", "out.manifest.json", "out.shards/plan.json"):
-        write(tmp_path / name, jsonl(name))
+def test_a_dataset_folder_does_not_take_in_the_jobs_own_output(call, tmp_path, tokenize):
+    tokenize(write(tmp_path / "a.jsonl", jsonl("a.jsonl")), output_prefix=tmp_path / "out")
+    write(tmp_path / "out.shards/plan.json", jsonl("plan"))
     assert call(texts, tmp_path, split="train", output_prefix=tmp_path / "out") == ["a.jsonl"]
 
 
