@@ -80,7 +80,7 @@ class Disk(Store):
             is_pipe = stat.S_ISFIFO(os.stat(url).st_mode)
         if is_pipe:  # opening one would wait for a writer
             raise StoreError(f"{url} is a pipe, and workers must read their input by ranges. Save it to a file first.")
-        with self._explained("read", url), open(url, "rb") as file:  # fsspec's takes longer than reading a small file
+        with self._explained("read", url), open(url, "rb", 0) as file:  # fsspec's takes longer than a small read
             file.seek(start)
             while data := file.read(min(chunk, CHUNK if stop is None else stop - start)):
                 start += len(data)

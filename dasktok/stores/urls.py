@@ -25,6 +25,8 @@ def redacted(url: str) -> str:
     """The URL as it may be shown or saved: a web address loses its user, password, query and fragment."""
     if not url.isascii():  # a disk's names need not be UTF-8, and a manifest must be
         url = url.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    if url.startswith("/"):
+        return url
     if scheme_of(url) not in WEB_SCHEMES:
         return _PASSWORD.sub(r"\1@", url)
     return re.split("[?#]", _USERINFO.sub("", url, count=1))[0]

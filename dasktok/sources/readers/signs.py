@@ -41,14 +41,17 @@ FOREIGN = {
     rb"%PDF|[^\0]*\0": "a binary file",
 }
 
+_COMPILED = [
+    [(meaning, re.compile(sign).match) for meaning, sign in signs]
+    for signs in (zip(REFUSED.values(), REFUSED, strict=True), SURE_SIGNS.items(), HINTS.items())
+]
 _DECODER = json.JSONDecoder(parse_int=str)
 
 
 def reader_name(name: str, head: bytes, input_format: str | None) -> str:
-    for beginning, refusal in REFUSED.items():
-        if re.match(beginning, head):
-            raise InputError(f"{name} is {refusal}.")
-    sure, hinted = ([kind for kind, sign in signs.items() if re.match(sign, head)] for signs in (SURE_SIGNS, HINTS))
+    refused, sure, hinted = ([meaning for meaning, begins in signs if begins(head)] for signs in _COMPILED)
+    if refused:
+        raise InputError(f"{name} is {refused[0]}.")
     named = READERS.get(format_named(name) or "", ())[:1]
     if input_format:
         allowed = READERS[input_format]

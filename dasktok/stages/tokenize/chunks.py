@@ -1,5 +1,6 @@
 """What a tokenize task is given."""
 
+import secrets
 from dataclasses import dataclass
 
 from dasktok.row_steps import RowSteps
@@ -44,6 +45,10 @@ class Chunk:
     def name(self) -> str:
         suffix = self.selection.suffix if self.selection else ""
         return self.spool.name if self.spool else f"{self.partition.index:06}{suffix}"
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise name the chunk's task by a slow look at each of its files."""
+        return secrets.token_hex(16)
 
     def __str__(self) -> str:
         first, others = self.partition.spans[0], len(self.partition.spans) - 1

@@ -12,7 +12,7 @@ from dasktok.ledger import Ledger
 from dasktok.planning.prepare import Prepared
 from dasktok.planning.token_warnings import TokenWarnings
 from dasktok.sources import InputFile, Reading, missing_column, no_such_field
-from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord, summed
 from dasktok.stores import redacted
 from dasktok.tokenizers.chat import doubts
 from dasktok.units import counted
@@ -66,7 +66,7 @@ def provenance_of(
     ledger: Ledger,
 ) -> Provenance:
     source, splitter = prepared.source, prepared.steps.splitter
-    whole, marks = sum(totals, Counts(-1)), _marks(plan, records)
+    whole, marks = summed(totals), _marks(plan, records)
     of_readers = itertools.islice((warning for record in records for warning in record.stats.warnings), MOST_WARNINGS)
     tokens = TokenWarnings(prepared.tokenizer.recipe)
     tokens.add(ledger.went_out * len(whole.tokens), sum(whole.tokens), sum(whole.unknown), whole.doubled)

@@ -29,7 +29,7 @@ from dasktok.stages.tokenize.contamination import contamination
 from dasktok.stages.tokenize.driver import Driver
 from dasktok.stages.tokenize.lists import HITS, row_lists
 from dasktok.stages.tokenize.provenance import check_all_read, check_columns, check_totals, provenance_of
-from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file, ledger_of
+from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file, ledger_of, summed
 from dasktok.stored import fingerprint
 from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
@@ -135,14 +135,14 @@ class Tokenize:
         written, drawn = driver.shards_written(), driver.drawn
         del driver  # it holds as much for each partition as its record does
         totals = counts_by_file(len(self.files), len(self.output.columns), records)
-        ledger = ledger_of(records)
+        whole, ledger = summed(totals), ledger_of(records)
         if not self._job.selection.count:
             check_all_read(self.files, plan, records)
         check_columns(self.files, prepared.reading, totals)
         if self.inputs == self.files:
-            check_totals(self.files, prepared.reading, sum(totals, Counts(-1)), ledger)
+            check_totals(self.files, prepared.reading, whole, ledger)
         shards = _placed_shards(config.folder, records)
-        whole, listed = sum(totals, Counts(-1)), {SKIPPED_ENDING: lists.content(records, run)}
+        listed = {SKIPPED_ENDING: lists.content(records, run)}
         shards, numbered = numbered_through(shards) if config.renumbers else (shards, whole.numbered)
         provenance = provenance_of(prepared, self.recorded_options, plan, records, totals, ledger)
         if benchmarks := config.steps.benchmarks:

@@ -1,6 +1,7 @@
 """What a tokenize task counts, and sums of that."""
 
 import itertools
+import operator
 import pickle
 import sys
 from collections.abc import Iterable, Sequence
@@ -35,12 +36,21 @@ class Counts:
     blank: int = 0  # under --count, rows that are sure to give no document
 
     def __add__(self, other: "Counts") -> "Counts":
-        pairs = ((getattr(self, name), getattr(other, name)) for name in self.__slots__[1:])
-        sums: list[Any] = [
-            tuple(map(sum, itertools.zip_longest(a, b, fillvalue=0))) if isinstance(a, tuple) else a + b
-            for a, b in pairs
-        ]
-        return Counts(self.file, *sums)
+        return summed([self, other], self.file)
+
+
+_values = operator.attrgetter(*Counts.__slots__)
+
+
+def summed(counts: Iterable[Counts], file: int = -1) -> Counts:
+    """A field at a time, which for many files is several times as fast as adding them in pairs."""
+    total, rest = _values(Counts(file)), map(_values, counts)
+    while some := list(itertools.islice(rest, 4096)):
+        total = tuple(
+            tuple(map(sum, itertools.zip_longest(*own, fillvalue=0))) if isinstance(own[0], tuple) else sum(own)
+            for own in zip(total, *some, strict=True)
+        )
+    return Counts(file, *total[1:])
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +72,7 @@ class Stats:
 
     @property
     def total(self) -> Counts:
-        return sum(self.counts, Counts(-1))
+        return summed(self.counts)
 
 
 TokenizeRecord = Record[Stats]  # its attachments list its skipped rows, and those that a benchmark dropped
@@ -84,7 +94,7 @@ class Packed(Sequence[Counts]):
 
 
 def _packed(counts: Counts) -> bytes:
-    return pickle.dumps([getattr(counts, name) for name in counts.__slots__])
+    return pickle.dumps(_values(counts))
 
 
 def _unpacked(data: bytes) -> Counts:
@@ -111,7 +121,7 @@ def as_one_record(unpacked: TokenizeRecord, spooled: Sequence[TokenizeRecord]) -
         Stats(
             spooled[-1].stats.engine,
             ledger_of(spooled),
-            tuple(sum(own, Counts(file)) for file, own in by_file),
+            tuple(summed(own, file) for file, own in by_file),
             tuple(warning for record in spooled for warning in record.stats.warnings),
         ),
         tuple(shard for record in spooled for shard in record.shards),
