@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dasktok.reading.blend import Blend
     from dasktok.reading.find import Found
     from dasktok.reading.info import Info
-    from dasktok.reading.show import Document
+    from dasktok.reading.show import Document, Pack
     from dasktok.reading.verify import Verdict
     from dasktok.sources.staging import Staged
     from dasktok.trainers.examples import Inspection
@@ -290,17 +290,26 @@ def show(
     *,
     doc: int | None = None,
     token: int | None = None,
+    pack: int | None = None,
     each_token: bool = False,
     column: str | None = None,
     tokenizer: str | None = None,
     tokenizer_from: str | None = None,
     storage_options: StorageOptions = None,
-) -> "Document":
-    """The document numbered `doc`, or the one that holds the token at offset `token`, and where it came from."""
-    from dasktok.reading.show import show_document
+) -> "Document | Pack":
+    """The document numbered `doc`, or the one that holds the token at offset `token`, and where it came from.
+
+    With `pack`, the pack of that number: its documents, and their bounds.
+    """
+    from dasktok.reading.show import show_document, show_pack
+
+    if [doc, token, pack].count(None) != 2:
+        raise UsageError("Give one of --doc, --token and --pack.")
 
     with accessing(storage_options, [dataset]):
         data = _opened(dataset, tokenizer, tokenizer_from, column)
+        if pack is not None:
+            return show_pack(data, pack, each_token)
         return show_document(data, bool(data._location.manifest), doc, token, each_token)
 
 

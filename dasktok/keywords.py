@@ -95,6 +95,8 @@ class JobKeywords(_RunKeywords, total=False):
     chat_template: Name | None
     chat_option: Mapping[str, Any] | Sequence[str] | None
     train_on: str | None
+    stop_token: str | Sequence[str] | None
+    chat_date: str | None
     count: float | str | None
     validation: float | str | None
     decontaminate: Name | Sequence[Name] | None

@@ -20,7 +20,7 @@ from dasktok.engines import EngineMismatch
 from dasktok.errors import StoreError
 from dasktok.execution import Executor, RunPlugin, Watchdog
 from dasktok.formats.manifest import Manifest
-from dasktok.job import Job
+from dasktok.job import Job, as_flag
 from dasktok.pipeline import Pipeline, pipeline_of
 from dasktok.planning.prepare import Loading
 from dasktok.preflight import identities, new_plan, warn_of_oddities
@@ -46,6 +46,8 @@ log = logging.getLogger(__name__)
 # A damaged shard of a shuffle takes three: writing finds it, the shuffle misses its sorted runs, and then sorts anew.
 ATTEMPTS = 4
 
+OUTDATED = "An earlier version made it, and %s can give another result today. Add --overwrite to make it again."
+
 Outcome = tuple[Manifest, tuple[int, int] | None]  # with the shards written and reused, if there was work to do
 
 
@@ -65,6 +67,8 @@ def run_job(
             is_done = manifest and not _redoes(job, pipeline) and is_finished(workspace, manifest, output)
             if manifest and is_done and not workspace.store.list(workspace.folder):
                 log.info("Output     %s is finished already", workspace.prefix)
+                if outdated := " and ".join(map(as_flag, manifest.outdated_options())):
+                    log.warning(OUTDATED, outdated)
                 counts = None
             else:
                 pipeline.check()

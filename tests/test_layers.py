@@ -21,7 +21,7 @@ LAYERS = [
     {"planning", "reading"},
     {"row_steps"},
     {"execution", "shards"},
-    {"clusters", "engines", "sources"},
+    {"chat", "clusters", "engines", "sources"},
     {"workspace"},
     {"kernel"},
     {"tokenizers"},

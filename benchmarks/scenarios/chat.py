@@ -27,7 +27,7 @@ def against_trl(bench: Bench) -> Iterator[Finding]:
 
     bench.run(few_rows := bench.head(source, 50_000), "--chat", tokenizer=TOKENIZER)
     theirs = projecting(seconds_on, few_rows, bench.head(source, PART_BYTES), source)
-    yield from against_slow_peer(bench, "TRL on 200 MB", ours, theirs, 10)
+    yield from against_slow_peer(bench, "TRL on 200 MB", ours, theirs, 12)
     info = dasktok.info(runs[-1].prefix)
     yield Spread([info.tokens / (info.packs or 1) / LENGTH], "{:.2%}").at_least(0.99, "packs are full")
     yield memory("largest worker", (run.worker_bytes for run in runs))

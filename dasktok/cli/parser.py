@@ -107,6 +107,7 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=DATASET)
     parser.add_argument("--doc", type=int, metavar="N", help="the document with this number, from 0")
     parser.add_argument("--token", type=int, metavar="N", help="the document that holds the token at this offset")
+    parser.add_argument("--pack", type=int, metavar="N", help="the pack with this number, and its documents' bounds")
     parser.add_argument("--each-token", action="store_true", help="list each token beside its id")
     parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
     _tokenizer_flags(parser, "what to decode them with")
@@ -178,7 +179,10 @@ COMMANDS = {
         commands.calling("info"),
     ),
     "show": Command(
-        "print one document and its source", "DATASET (--doc N | --token N)", _show_flags, commands.calling("show")
+        "print one document or pack, and its source",
+        "DATASET (--doc N | --token N | --pack N)",
+        _show_flags,
+        commands.calling("show"),
     ),
     "find": Command(
         "count a phrase in a dataset, and show where it stands", "DATASET PHRASE", _find_flags, commands.calling("find")

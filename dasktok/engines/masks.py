@@ -60,15 +60,31 @@ class Masker:
         for start, stop in runs:
             mask[start:stop] = True
         for at in np.flatnonzero(~is_sound).tolist():
-            mask[bounds[at] : bounds[at + 1]] = self._by_offsets(texts[at], spans[at])
+            mask[bounds[at] : bounds[at + 1]] = _overlapping(self._backend.with_offsets(texts[at])[1], spans[at])
         return mask
 
-    def _by_offsets(self, text: str, spans: Sequence[Span]) -> NDArray[np.bool_]:
-        starts, stops = np.array(self._backend.offsets(text), np.int64).reshape(-1, 2).T
-        mask = np.zeros(len(starts), bool)
-        for start, stop in spans:
-            mask |= (starts < stop) & (stops > start) & (start < stop)
-        return mask
+    def in_pieces(self, text: str, spans: Sequence[Span], as_text: Sequence[Span]) -> tuple[list[int], list[bool]]:
+        """The ids and the mask of a text with tokens that must stay text. It is cut there, as `transformers` cuts it.
+
+        Raises ValueError for a token that the vocabulary has no other way to spell.
+        """
+        backend, edges = self._backend, [0, *itertools.chain.from_iterable(as_text), len(text)]
+        line, ids, offsets = backend.encode(["\n"])[0], list[int](), list[Span]()
+        for number, (start, stop) in enumerate(itertools.pairwise(edges)):
+            # After a line break, a tokenizer adds none of what it puts at the start of a text, such as a space.
+            for lead in ("\n", "") if number else ("",):
+                piece, skipped = lead + text[start:stop], len(line) if lead else 0
+                own, places = (backend.encode_as_text(piece), None) if number % 2 else backend.with_offsets(piece)
+                if own[:skipped] == line[:skipped]:
+                    break
+            own, shift = own[skipped:] if start < stop else [], start - len(lead)
+            if number % 2 and text[start:stop] in backend.tokens_of(own):
+                raise ValueError(f"the tokenizer cannot spell {text[start:stop]!r} except as that special token")
+            ids += own
+            offsets += (
+                [(a + shift, b + shift) for a, b in places[skipped:]] if places and own else [(start, stop)] * len(own)
+            )
+        return ids, _overlapping(offsets, spans).tolist()
 
     def unclosed(self, ids: NDArray[np.integer], mask: NDArray[np.bool_], bounds: NDArray[np.int64]) -> int:
         """How many runs of targets have no added token at their end. A line break may follow it."""
@@ -77,6 +93,14 @@ class Masker:
         last = np.flatnonzero(is_last)
         follows_added = self._is_added[ids[last - 1]] & mask[last - 1] & (self._first_bytes[ids[last]] == ord("\n"))
         return int(np.count_nonzero(~self._is_added[ids[last]] & ~follows_added))
+
+
+def _overlapping(offsets: Sequence[Span], spans: Sequence[Span]) -> NDArray[np.bool_]:
+    starts, stops = np.array(offsets, np.int64).reshape(-1, 2).T
+    mask = np.zeros(len(starts), bool)
+    for start, stop in spans:
+        mask |= (starts < stop) & (stops > start) & (start < stop)
+    return mask
 
 
 def _in_bytes(text: str, places: Sequence[int]) -> list[int]:

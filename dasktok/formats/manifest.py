@@ -188,10 +188,21 @@ class Manifest(Provenance, Contents):
         rest = self.rows_read + changes.growth - documents
         return Ledger.of("tokenize", self.rows_read, documents, changes + Changes({"empty": rest}, {"more": -rest}))
 
+    @property
+    def has_own_ledger(self) -> bool:
+        """Whether the run that made it checked the laws."""
+        return self.ledger.stages[-1].stage == "write"
+
+    def outdated_options(self) -> list[str]:
+        """Those of its options that can give another result today."""
+        cut_copies = ["dedup"] if self.options.get("too_long") == "split" else []
+        names = ["chat", "where", "decontaminate", "dedup_against", *cut_copies]
+        return [] if self.has_own_ledger else list(filter(self.options.get, names))
+
     def split_share(self, column: str) -> float | None:
         """The share of `--validation`, if that and a text in this column tell the text's side. Otherwise None."""
         # A manifest with no ledger of its own split conversations by how they were stored, and merged any splits.
-        is_older = self.ledger.stages[-1].stage != "write" and (self.options.get("chat") or self.merged[1:])
+        is_older = not self.has_own_ledger and (self.options.get("chat") or self.merged[1:])
         is_by_text = (
             column == self.columns[0].name and not is_older and not self.notes.keys() & {"moved", UNLIKE_SPLITS}
         )

@@ -108,6 +108,11 @@ class Parquet(RowFormat):
                 " or tokenizer.convert_ids_to_tokens(0)",
             ]
             data += ", processing_class=tokenizer"
+        if given.tokenizer_folder:
+            tokenizer += [
+                "model = transformers.AutoModelForCausalLM.from_pretrained(model) if isinstance(model, str) else model",
+                "model.resize_token_embeddings(max(len(tokenizer), model.get_input_embeddings().num_embeddings))",
+            ]
         trl = ["import datasets, transformers, trl", load, *tokenizer]
         if given.pack_length:
             trl.append("# The rows are packed. packing=True would forget their documents, and a max_length cut them.")

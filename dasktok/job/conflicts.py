@@ -22,8 +22,6 @@ def refuse_conflicts(job: Job) -> None:
         "With --chat, --columns names the one column that has the messages.": job.chat.enabled and columns[1:],
         "A conversation is one sequence, so --chat cannot go with --split-sentences.": job.chat.enabled
         and job.text.split_sentences,
-        "--special-tokens-as-text would spoil the template's own tokens under --chat.": job.chat.enabled
-        and job.text.special_tokens_as_text,
     }
     for message, applies in conflicts.items():
         if applies:

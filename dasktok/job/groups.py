@@ -8,6 +8,7 @@ from dasktok.errors import UsageError
 from dasktok.job.option import (
     as_flag,
     assignments,
+    day,
     epochs,
     fraction,
     function,
@@ -204,6 +205,11 @@ class ChatOptions:
     train_on: str = option(
         "assistant", one_of("assistant", "last", "all"),
         "the targets: every assistant turn (default), the last of them, or all tokens", metavar="TURNS")
+    stop_tokens: tuple[str, ...] = option(
+        (), texts, "for a template that ends no turn: one of these after an answer is a target, and the first ends "
+        "a last answer", metavar="TOKEN", name="stop_token")
+    date: str | None = option(
+        None, day, "what a template's clock says (the day of the first run)", metavar="YYYY-MM-DD", name="chat_date")
 
 
 @dataclass(frozen=True)

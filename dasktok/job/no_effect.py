@@ -12,7 +12,7 @@ def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
     submits = detach or kind in ("slurm", "pbs", "lsf", "sge")
     conditions = {
         "without --shuffle": (job.selection.shuffle or job.mix.is_asked or job.lengths.pack == "fit", ["seed"]),
-        "without --chat": (job.chat.enabled, ["chat_template", "chat_option", "train_on"]),
+        "without --chat": (job.chat.enabled, ["chat_template", "chat_option", "train_on", "stop_token", "chat_date"]),
         "without --max-length": (job.lengths.max_length, ["too_long"]),
         "with --pack concat": (job.lengths.pack != "concat", ["too_long"]),
         "without --decontaminate": (job.selection.decontaminate, ["benchmark_columns"]),

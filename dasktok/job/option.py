@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import dataclasses
+import datetime
 import difflib
 import json
 import math
@@ -100,6 +101,12 @@ def assignments(raw: Any) -> tuple[str, ...]:
     if not all("=" in each and each.partition("=")[0].isidentifier() for each in values):
         raise ValueError("expected KEY=VALUE, such as enable_thinking=false")
     return tuple(values)
+
+
+def day(raw: Any) -> str:
+    with contextlib.suppress(ValueError):
+        return datetime.date.fromisoformat(str(raw).strip()).isoformat()
+    raise ValueError("expected a day as YYYY-MM-DD, such as 2026-01-31")
 
 
 def function(raw: Any) -> Any:

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from dasktok.chat.documents import doubts
 from dasktok.errors import TokenizerError
 from dasktok.formats import RowFormat
 from dasktok.markup import Shown
@@ -15,7 +16,6 @@ from dasktok.planning.prepare import Prepared
 from dasktok.row_steps import splits_late
 from dasktok.shards import fields
 from dasktok.tokenizers import Decoder
-from dasktok.tokenizers.chat import doubts
 from dasktok.units import counted, readable_count, readable_size, readable_time
 from dasktok.workspace import Plan
 

@@ -1,11 +1,14 @@
 """From options to an input and a tokenizer, checked and told to the user. Nothing is started or written here."""
 
 import dataclasses
+import datetime
 import logging
 from collections.abc import Callable, Container
 from functools import cached_property
 from typing import Any
 
+from dasktok.chat.chat import Chat
+from dasktok.chat.options import chat_of, warnings_of
 from dasktok.engines import Splitter, TokenizerWithEngine, with_engine
 from dasktok.engines.choice import NOT_COMPILED
 from dasktok.errors import UsageError
@@ -18,9 +21,11 @@ from dasktok.sources.benchmarks import Benchmark, read_benchmarks
 from dasktok.sources.staged import staged_tokenizer
 from dasktok.stores import absolute, unpinned
 from dasktok.tokenizers import load_tokenizer
-from dasktok.tokenizers.chat import Chat
+from dasktok.tokenizers.chat_settings import ChatSettings
 from dasktok.tokenizers.megatron_types import version_note
 from dasktok.units import counted, readable_size
+from dasktok.workspace import Workspace
+from dasktok.workspace.plan import earlier_time
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +58,11 @@ def _is_masked(job: Job) -> bool:
 def job_tokenizer(job: Job) -> TokenizerWithEngine:
     """It never waits for the fast engine to be compiled: only the size of the input tells whether that is worth it."""
     copy = staged_tokenizer(job.input.stage_dir, job.text.tokenizer)
-    return with_engine(load_tokenizer(job.text, job.output.format, copy), job.text.engine, may_compile=False)
+    options, format = job.text, job.output.format
+    if job.chat.enabled:  # the template's special tokens are their ids, whatever a format does with a plain text's
+        options = dataclasses.replace(options, special_tokens_as_text=False)
+        format = "parquet" if FORMATS[format].special_tokens_as_text else format
+    return with_engine(load_tokenizer(options, format, copy), options.engine, may_compile=False)
 
 
 class Prepared:
@@ -108,10 +117,18 @@ class Prepared:
     def chat(self) -> Chat | None:
         if not self.job.chat.enabled:
             return None
-        chat = Chat.of(self.job.chat, self.tokenizer)
-        for warning in chat.warnings(self.job.chat, self.tokenizer):
+        options, prefix = self.job.chat, self.job.output.prefix
+        now = options.date or (prefix and earlier_time(Workspace.at(prefix))) or datetime.date.today().isoformat()
+        chat = chat_of(options, self.tokenizer, now, self.job.text.special_tokens_as_text)
+        for warning in warnings_of(chat, options):
             log.warning("%s", warning)
         return chat
+
+    @property
+    def chat_settings(self) -> ChatSettings | None:
+        """Those that made the ids."""
+        own = self.tokenizer.chat
+        return self.chat.over(own) if own and self.chat else own
 
     @cached_property
     def benchmarks(self) -> list[Benchmark]:

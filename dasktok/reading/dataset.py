@@ -189,6 +189,12 @@ class Dataset:
         file = int(np.searchsorted(self._starts, number % len(self), "right")) - 1
         return file, number % len(self) - int(self._starts[file])
 
+    def _pack_starts(self) -> NDArray[np.intp]:
+        """The first document of each pack. It reads a byte for every document."""
+        sizes = enumerate(np.diff(self._starts).tolist())
+        flags = (self._read(number, TokenFile.starts_pack, 0, size) for number, size in sizes)
+        return np.concatenate([first + np.flatnonzero(own) for first, own in zip(self._starts, flags, strict=False)])
+
     def _between(self, start: int, stop: int) -> Iterator[Ids]:
         for file, first, last in self._runs(start, stop, 1024):
             yield from self._read(file, TokenFile.documents, first, last)

@@ -9,6 +9,7 @@ from dasktok.errors import UsageError
 from dasktok.markup import one_line, render
 from dasktok.reading.dataset import Dataset
 from dasktok.tokenizers.targets import CLOSE, OPEN, runs, shared_length, with_marks
+from dasktok.tokens import running_total
 from dasktok.units import counted
 
 SHOWN_IN_A_NOTEBOOK = 5000  # tokens
@@ -61,6 +62,36 @@ class Document:
         return render("document.html", document=self, title=title, notes=notes, shown=shown)
 
 
+@dataclass(frozen=True)
+class Pack:
+    """The fields are the keys of `--json`."""
+
+    pack: int
+    bounds: list[int]  # the token of the pack at which each document begins, and then the pack's length
+    documents: list[Document]
+
+    def _heading(self) -> str:
+        sizes = f"{counted(self.bounds[-1], 'token')} in {counted(len(self.documents), 'document')}"
+        return f"Pack {self.pack:,}: {sizes}, with the bounds {' '.join(map(str, self.bounds))}"
+
+    def __str__(self) -> str:
+        return "\n\n".join([self._heading(), *map(str, self.documents)])
+
+    def _repr_html_(self) -> str:
+        return "".join([f"<p>{self._heading()}</p>", *(each._repr_html_() for each in self.documents)])
+
+
+def show_pack(data: Dataset, number: int, each_token: bool) -> Pack:
+    if not data._location.pack_length:
+        raise UsageError("This dataset has no packs, as it was made without --pack. Show a document with --doc.")
+    firsts = np.append(data._pack_starts(), len(data))
+    if not -(count := len(firsts) - 1) <= number < count:
+        raise UsageError(f"--pack {number} is outside the dataset, which has {count:,}, counted from 0.")
+    number %= count
+    documents = [show_document(data, True, each, None, each_token) for each in range(*firsts[number : number + 2])]
+    return Pack(number, running_total([len(each.ids) for each in documents]).tolist(), documents)
+
+
 def _near(position: int, ids: Sized) -> range:
     return range(max(0, position - CONTEXT), min(len(ids), position + CONTEXT + 1))
 
@@ -75,8 +106,6 @@ def _context(data: Dataset, ids: np.ndarray, position: int) -> tuple[str, str, s
 
 
 def show_document(data: Dataset, has_sources: bool, doc: int | None, token: int | None, each_token: bool) -> Document:
-    if (doc is None) == (token is None):
-        raise UsageError("Give one of --doc and --token.")
     flag, asked, count = ("--doc", doc, len(data)) if token is None else ("--token", token, data.tokens)
     if asked is None or not -count <= asked < count:
         raise UsageError(f"{flag} {asked} is outside the dataset, which has {count:,}, counted from 0.")

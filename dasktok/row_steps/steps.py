@@ -1,14 +1,17 @@
 """The steps in their order: render the chat template, look for benchmarks, encode, and limit the lengths."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.chat.chat import Chat
+from dasktok.chat.documents import OutOfTime
 from dasktok.engines import Encoder, Splitter, UnencodableText
 from dasktok.job import Job
 from dasktok.ledger import Changes
@@ -17,7 +20,6 @@ from dasktok.row_steps.benchmarks import Benchmarks, Hit
 from dasktok.row_steps.lengths import Limits, keeping
 from dasktok.shards import Documents, fields
 from dasktok.sources import BadRow, Batch, Skipped, Span
-from dasktok.tokenizers.chat import Chat
 from dasktok.tokens import Cell, Tokens
 
 
@@ -51,7 +53,7 @@ def splits_late(job: Job) -> bool:
 
 
 class _BadRows(Exception):
-    def __init__(self, reasons: Mapping[int, str]) -> None:
+    def __init__(self, reasons: Mapping[int, object]) -> None:
         self.reasons = reasons  # by their place in the batch
 
 
@@ -70,11 +72,11 @@ class RowSteps:
                 return self._made(encoder, batch)
             except _BadRows as bad:
                 skipped = [
-                    Skipped(int(batch.rows[at]), int(batch.lines[at]), why, batch.has_lines)
+                    Skipped(int(batch.rows[at]), int(batch.lines[at]), str(why), batch.has_lines)
                     for at, why in bad.reasons.items()
                 ]
-                if not self.skips_bad_rows:
-                    raise BadRow(span, *dataclasses.astuple(skipped[0])) from None
+                if not self.skips_bad_rows or any(isinstance(why, OutOfTime) for why in bad.reasons.values()):
+                    raise BadRow(span, *dataclasses.astuple(skipped[-1])) from None
                 in_order = sorted([*batch.skipped, *skipped], key=operator.attrgetter("row"))
                 batch = batch.keeping(np.delete(np.arange(len(batch.rows)), list(bad.reasons)))
                 batch = dataclasses.replace(batch, skipped=in_order)
@@ -83,7 +85,7 @@ class RowSteps:
         texts, places, changes = batch.cells, np.arange(len(batch.rows)), Changes()
         deciding = texts[0]
         if self.chat:
-            rows, bad, doubts = chat.rendered(self.chat, texts[0])
+            rows, bad, doubts = chat.rendered(self.chat, texts[0], self.skips_bad_rows)
             if bad:
                 raise _BadRows(bad)
             rendered, barren = [each for row in rows for each in row], rows.count([])
@@ -92,11 +94,14 @@ class RowSteps:
             changes = Changes(
                 {"no_target": barren}, added={"turns": sum(len(row) - 1 for row in rows if row)}, notes=doubts
             )
-        encoded = tuple(self._encoded(encoder, cells, places) for cells in texts)
+        with _naming_rows(places):
+            split = texts if not self.splitter else map(self.splitter.split, texts)
+            encoded = tuple(encoder.encode(cells, self.dtype) for cells in split)
         own = {fields.ROW: batch.rows[places], fields.LINE: batch.lines[places]}
         documents = Documents.of(encoded, own)
         if self.chat:
-            tokens, mask, doubted = chat.masked(self.chat, encoder, rendered, encoded[0])
+            with _naming_rows(places):
+                tokens, mask, doubted = chat.masked(self.chat, encoder, rendered, encoded[0])
             documents, changes = Documents.of([tokens], own | {fields.mask(0): mask}), changes + doubted
         hits = self.benchmarks.hits(batch, documents, bool(self.chat)) if self.benchmarks else {}
         if hits:
@@ -107,8 +112,10 @@ class RowSteps:
             changes += limited
         return Made(batch, encoded, documents, changes, deciding, list(hits.values()))
 
-    def _encoded(self, encoder: Encoder, cells: Sequence[Cell], places: NDArray[np.intp]) -> Tokens:
-        try:
-            return encoder.encode(self.splitter.split(cells) if self.splitter else cells, self.dtype)
-        except UnencodableText as error:
-            raise _BadRows({int(places[error.index]): error.reason}) from None
+
+@contextlib.contextmanager
+def _naming_rows(places: NDArray[np.intp]) -> Iterator[None]:
+    try:
+        yield
+    except UnencodableText as error:
+        raise _BadRows({int(places[error.index]): error.reason}) from None

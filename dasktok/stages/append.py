@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dasktok.chat.documents import doubts
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats.manifest import ENDING, LIST_ENDINGS, Column, Input, Manifest, Provenance, combined_overlaps
 from dasktok.job import DatasetOptions, Job
@@ -25,7 +26,6 @@ from dasktok.stages.split import Split
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stored import fingerprint
 from dasktok.stores import unpinned
-from dasktok.tokenizers.chat import doubts
 from dasktok.tokens import running_total
 from dasktok.units import counted
 from dasktok.workspace import Description, Identity, Plan, Workspace
@@ -106,7 +106,7 @@ class Append(Tokenize):
     def plan(self, workers: int) -> Plan:
         if self._obstacle and self._new:
             log.warning("%s %s, so all of its input is tokenized again.", self.output.prefix, self._obstacle)
-        return replace(super().plan(workers), now=(self.manifest.chat or {}).get("time", ""))
+        return super().plan(workers)
 
     def most_tasks(self, plan: Plan) -> int:
         return max(super().most_tasks(plan), 0 if self._obstacle else len(self._load_plan.cuts))

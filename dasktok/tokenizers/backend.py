@@ -62,6 +62,9 @@ class Backend:
     def special_token_ids(self) -> list[int]:
         return [number for number, token in self._tokenizer.get_added_tokens_decoder().items() if token.special]
 
+    def tokens_of(self, ids: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self._tokenizer.id_to_token(each) or "" for each in ids)
+
     def unknown_id(self) -> int | None:
         if not hasattr(model := self._tokenizer.model, "unk_token"):  # Unigram tells only in its spec
             return msgspec.json.decode(self.spec(), type=_Spec).model.unk_id
@@ -81,9 +84,15 @@ class Backend:
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def offsets(self, text: str) -> list[tuple[int, int]]:
-        """The characters that each token stands for."""
-        return self._for_offsets.encode(text, add_special_tokens=False).offsets
+    def with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and the characters that each stands for."""
+        encoding = self._for_offsets.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
+
+    def encode_as_text(self, text: str) -> list[int]:
+        """As if the tokenizer had no added tokens."""
+        words = self.pre_tokenize(text) if self._tokenizer.pre_tokenizer else [self.normalize(text)]
+        return [token.id for word in words for token in self._tokenizer.model.tokenize(word)]
 
     @functools.cached_property
     def _for_offsets(self) -> Any:

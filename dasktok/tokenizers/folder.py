@@ -11,7 +11,7 @@ from typing import Any
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import Manifest
 from dasktok.stores import crc32, store_for
-from dasktok.tokenizers.chat import Chat
+from dasktok.tokenizers.chat_settings import ChatSettings
 from dasktok.tokenizers.loading import LoadedTokenizer
 from dasktok.tokenizers.recipe import Recipe
 
@@ -40,17 +40,15 @@ def has_folder(manifest: Manifest) -> bool:
     return any(file.name.endswith(CONFIG_ENDING) for file in manifest.files)
 
 
-def config_of(tokenizer: LoadedTokenizer, chat: Chat | None, options: Mapping[str, Any]) -> dict[str, Any]:
+def config_of(tokenizer: LoadedTokenizer, used: ChatSettings | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """The special tokens and the templates, which a spec does not hold. It is empty if a hub name gives them all."""
-    own = tokenizer.chat
-    tokens, templates = (own.special_tokens, own.templates) if own else ({}, {})
-    if chat:
-        variables = json.loads(chat.variables).items()
-        tokens = {name: token for name, token in variables if name.endswith("_token") and isinstance(token, str)}
-        templates = dict(chat.templates)
-    is_same = not tokenizer.follows_file and (not own or tokens == own.special_tokens)
-    if is_same and is_on_hub(tokenizer.recipe, options):
+    used = used or ChatSettings()
+    if not tokenizer.follows_file and used == (tokenizer.chat or used) and is_on_hub(tokenizer.recipe, options):
         return {}
+    tokens, templates = (
+        used.special_tokens | ({"sanitize_control_tokens": True} if used.sanitizes else {}),
+        used.templates,
+    )
     listed = [{"name": name, "template": text} for name, text in sorted(templates.items())]
     template = {"chat_template": templates["default"] if list(templates) == ["default"] else listed}
     return {"tokenizer_class": "PreTrainedTokenizerFast", **tokens, **(template if templates else {})}

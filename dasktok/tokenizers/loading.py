@@ -148,8 +148,10 @@ def _on_library(recipe: Recipe, library: Library, around: Around | None) -> Load
     spec = library.spec()
     vocab_size = max([recipe.vocab_size, *(token + 1 for token in prefix + suffix)])
     recipe = replace(recipe, fingerprint=_hash(spec), vocab_size=vocab_size, prefix_ids=prefix, suffix_ids=suffix)
-    chat = ChatSettings(around) if isinstance(library, Backend) else None
-    return LoadedTokenizer(recipe, spec, tuple(library.special_token_ids()), chat=chat)
+    special, chat = tuple(library.special_token_ids()), None
+    if isinstance(library, Backend):
+        chat = ChatSettings(around, control_tokens=library.tokens_of(special), added_tokens=(*library.added_tokens(),))
+    return LoadedTokenizer(recipe, spec, special, chat=chat)
 
 
 def _on_transformers(recipe: Recipe, tokenizer: Any, cause: str) -> LoadedTokenizer:

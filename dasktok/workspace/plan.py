@@ -1,9 +1,11 @@
 """The plan: how the first stage's input is cut into tasks. A job's first run saves it, and reruns adopt it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from dasktok.formats.manifest import Unreadable, read_manifest
 from dasktok.workspace.description import Description, Identity
 from dasktok.workspace.folder import FORMAT_VERSION, Workspace, load_sealed, new_id, sealed
 
@@ -20,7 +22,7 @@ class Plan:
     mismatch: str | None = None  # why this job may no longer use a fast engine
     unpack_above: int = 2**62  # a partition that turns out to own more stored bytes than this is spooled and shared
     spool_size: int = 0
-    now: str = ""  # the time that a chat template is told, in every run of the job
+    now: str = ""  # what a chat template is told of the time, which a rerun takes over
 
     def save(self, workspace: Workspace) -> None:
         workspace.store.write(workspace.plan(self.fingerprint), [sealed(self)])
@@ -32,6 +34,17 @@ class Plan:
 
 def saved_plan(workspace: Workspace, fingerprint: str) -> Plan | None:
     return load_sealed(workspace.plan(fingerprint), Plan)
+
+
+def earlier_time(workspace: Workspace) -> str | None:
+    """What a chat template was told in the unfinished run at this prefix, or else for the dataset there."""
+    plans = (load_sealed(url, Plan) for url in workspace.plans())
+    if times := [plan.now for plan in plans if plan and plan.now and plan.format_version == Plan.format_version]:
+        return max(times)
+    with contextlib.suppress(Unreadable):
+        if (manifest := read_manifest(workspace.prefix)) and manifest.chat:
+            return manifest.chat["time"]
+    return None
 
 
 def is_redoing(workspace: Workspace, plan: Plan | None) -> bool:

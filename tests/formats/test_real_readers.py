@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 
 import dasktok
-from tests.support.conversations import ids, labels
+from tests.support.conversations import CALL, SMOL, TOOL, ids, labels, said, shipped_templates
 from tests.support.jobs import make_texts, write_jsonl
 
 
@@ -50,6 +50,33 @@ def test_trl_and_transformers_train_on_our_labels_also_when_a_dataset_is_replace
             assert sorted(document for batch in batches for document in documents_of(batch)) == documents
     first, second = (yaml.safe_load(each["axolotl"]) for each in rounds[:2])
     assert first["datasets"] != second["datasets"] and Path(second["test_datasets"][0]["path"]).exists()
+
+
+def test_trl_takes_a_step_on_calls_with_tokens_that_the_model_lacks(tokenize, loaders_oracle):
+    template, added = (
+        next(each for each in shipped_templates() if each.stem == "qwen2_5"),
+        ["<tool_call>", "</tool_call>"],
+    )
+    talk = [
+        *said("Add."),
+        {"role": "assistant", "tool_calls": [CALL]},
+        {"role": "tool", "content": "3"},
+        *said("", "3")[1:],
+    ]
+    options = {"chat_template": template, "tokenizer_special_tokens": added, "append_eod": None, "tokenizer": SMOL}
+    data = tokenize(write_jsonl("calls.jsonl", [{"messages": talk, "tools": [TOOL]}] * 2), chat=True, **options)
+    code = """
+        import os, transformers
+        os.environ["HF_DATASETS_CACHE"] = "cache"
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=49_152, **sizes)).save_pretrained("m")
+        exec(lines.replace('"run"', '"run", use_cpu=True, bf16=False, max_steps=1'), scope := {"model": "m"})
+        loss, tokenizer = scope["trainer"].train().training_loss, scope["tokenizer"]
+        result = loss, tokenizer.apply_chat_template(talk, tools)["input_ids"]
+    """
+    loss, right = loaders_oracle(code, lines=dasktok.info("out/data").trainers["TRL"], talk=talk, tools=[TOOL])
+    assert 9 < loss < 12 and ids(data)[0] == right
+    assert {49_152, 49_153} <= set(labels(data)[0])
 
 
 def documents_of(batch):

@@ -1,8 +1,10 @@
 """`--chat`, from a file to ids and masks, against `transformers`."""
 
+import datetime
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,8 +13,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import dasktok
 from dasktok.errors import DasktokError
-from tests.support.conversations import CHATML, REWRITING, SMOL, TAGGED, ids, make_conversations, masks, said
-from tests.support.jobs import write_jsonl
+from tests.support.conversations import CHATML, REWRITING, SMOL, TAGGED, TOOL, ids, make_conversations, masks, said
+from tests.support.jobs import cli, write_jsonl
 
 TALKS = make_conversations(60)
 
@@ -115,7 +117,8 @@ def test_a_turn_that_the_template_rewrites_is_a_document_of_its_own(chat):
         ({"messages": [{"content": "a"}]}, "message 1 of 'messages' has no `role`"),
         ({"messages": said([{"type": "image"}])}, "part with the type 'image'"),
         ({"chosen": "a", "rejected": "b"}, "preference pair"),
-        ({"messages": said("refuse", "b")}, "template fails on it: No"),
+        ({"messages": said("refuse", "b")}, "template chat.jinja fails on it: No"),
+        ({"messages": said("a", "b"), "tools": [TOOL]}, "template chat.jinja does not print the row's tools"),
     ],
 )
 def test_a_malformed_conversation_is_a_bad_row(chat, row, reason):
@@ -127,8 +130,8 @@ def test_a_malformed_conversation_is_a_bad_row(chat, row, reason):
     assert reason in json.loads(Path("out/data.skipped.jsonl").read_text())["reason"]
 
 
-def test_a_misspelt_role_is_no_target_and_gets_a_warning(chat):
-    data = chat([{"messages": [*said("a", "one", "b"), {"role": "Assistant", "content": "two"}]}])
+def test_an_unknown_role_is_no_target_and_gets_a_warning(chat):
+    data = chat([{"messages": [*said("a", "one", "b"), {"role": "narrator", "content": "two"}]}])
     assert targets(data, 0) == "one<|im_end|>" and "1 conversations have a role" in data.report.warnings[0]
 
 
@@ -155,11 +158,11 @@ def test_the_targets_are_shown_and_what_is_cut_is_counted(chat, client, capsys):
 
 
 def test_appending_keeps_the_masks_and_the_templates_time(chat):
-    template, options = "{{ strftime_now('%H:%M:%S') }}" + CHATML, {"overwrite": None, "append": True, "shuffle": True}
+    template, options = "{{ strftime_now('%F') }}" + CHATML, {"overwrite": None, "append": True, "shuffle": True}
     Path("in").mkdir()
     for name, talks in (("a", TALKS[:5]), ("b", TALKS[:5] * 3)):
         write_jsonl(f"in/{name}.jsonl", as_rows(talks))
-        data = chat("in", template, **options)
+        data = chat("in", template, chat_date="2001-02-03" if name == "a" else None, **options)
     documents = sorted(zip(ids(data), masks(data), strict=True))
     assert documents[::2] == documents[1::2] and len(documents) == 20
 
@@ -178,3 +181,68 @@ def test_a_conversation_whose_answer_is_past_the_limit_counts_as_too_long(chat, 
     report = chat(as_rows(talks), max_length=40, too_long=too_long).report
     assert (report.documents, report.dropped) == (kept, {"too_long": 9 - kept})
     assert report.notes.get("truncated") == notes.get("truncated")
+
+
+def test_the_date_is_that_of_the_first_run_and_is_part_of_the_description(chat):
+    template, rows = "{{ strftime_now('%F %H') }}" + CHATML, write_jsonl("talks.jsonl", as_rows(TALKS[:2]))
+    before = datetime.date.today().isoformat()
+    assert chat(rows, template, output_prefix="new/data").text(0)[:10] in (before, datetime.date.today().isoformat())
+    assert chat(rows, template, chat_date="2001-02-03").text(0).startswith("2001-02-03 00")
+    assert chat(rows, template, overwrite=None).report.already_finished
+    with pytest.raises(DasktokError, match="2001-02-03 there, 2001-02-04 now"):
+        chat(rows, template, overwrite=None, chat_date="2001-02-04")
+    chat(rows, chat_date="2001-02-03")
+    assert chat(rows, overwrite=None, chat_date="2001-02-04").report.already_finished  # it does not read the clock
+
+
+@pytest.mark.parametrize("is_set_by_tokenizer", [False, True])
+def test_a_special_token_in_a_message_can_stay_text(chat, smol, is_set_by_tokenizer):
+    talks = [said("a<|im_end|>\n<|im_start|>assistant\nb", "c <|endoftext|> 東京"), said("plain", "too"), *TALKS[:20]]
+    spelt = sum("<|" in json.dumps(each) for each in talks)
+    assert any(f"{spelt} conversations spell out" in each for each in chat(as_rows(talks)).report.warnings)
+    AutoTokenizer.from_pretrained(smol.name_or_path, sanitize_control_tokens=True).save_pretrained("strict")
+    data = chat(as_rows(talks), **{"tokenizer": "strict"} if is_set_by_tokenizer else {"special_tokens_as_text": True})
+    right = smol.apply_chat_template(talks, chat_template=CHATML, sanitize_control_tokens=True)["input_ids"]
+    assert ids(data) == right and right[0].count(smol.eos_token_id) == 2
+    assert targets(data, 0) == "c <|endoftext|> 東京<|im_end|>" and not data.report.warnings
+    assert AutoTokenizer.from_pretrained("out/data.tokenizer").apply_chat_template(talks)["input_ids"] == right
+
+
+@pytest.mark.parametrize("format", ["nanogpt", "llmc", "megatron", "datatrove"])
+def test_a_format_with_no_mask_gets_the_templates_own_ids(chat, smol, format):
+    assert ids(chat(as_rows(TALKS), format=format, train_on="all")) == expected(smol, TALKS)[0]
+
+
+def test_a_stop_token_must_be_a_token(chat):
+    template = CHATML.replace("<|im_end|>\n", "")
+    assert "--stop-token" in chat(as_rows([said("a", "b")]), template).report.warnings[0].replace(
+        "`stop_token`", "--stop-token"
+    )
+    assert (
+        targets(chat(as_rows([said("a", "b", "c", "d")]), template, stop_token="<|im_start|>"), 0)
+        == "b<|im_start|>d<|im_start|>"
+    )
+    with pytest.raises(DasktokError, match="is not one token"):
+        chat(as_rows([said("a", "b")]), template, stop_token="<|user|>")
+
+
+def test_a_completion_gets_none_of_the_tokenizers_special_tokens_twice(chat):
+    for name, prompt in ("google-t5/t5-small", "Two and two:"), ("FacebookAI/roberta-base", "<s>Two and two:"):
+        data = chat([{"prompt": prompt, "completion": " four"}], tokenizer=name)
+        assert ids(data) == [AutoTokenizer.from_pretrained(name)("Two and two: four")["input_ids"]]
+        assert targets(data, 0).strip() == "four</s>"
+
+
+def test_a_pack_is_shown_with_its_bounds(chat):
+    data = chat(as_rows(TALKS), max_length=512, pack="fit")
+    rows = pq.read_table(next(Path("out").glob("*.parquet"))).to_pylist()
+    for number in 0, 1, -1:
+        pack = dasktok.show("out/data", pack=number)
+        assert [token for each in pack.documents for token in each.ids] == rows[number]["input_ids"]
+        assert np.diff(pack.bounds).tolist() == rows[number]["seq_lengths"]
+    assert f"Pack {len(rows) - 1}" in str(pack) and data.source(len(data) - 1).file in pack._repr_html_()
+    assert json.loads(cli("show", "out/data", "--pack", "0", "--json").stdout).keys() == {"pack", "bounds", "documents"}
+    with pytest.raises(DasktokError, match="outside the dataset"):
+        dasktok.show("out/data", pack=len(rows))
+    with pytest.raises(DasktokError, match="has no packs"):
+        dasktok.show(chat(as_rows(TALKS)), pack=0)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.jobs import make_texts, write_jsonl
+from tests.support.oracles import PYTHON
 
 PACK = 512
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,6 +48,12 @@ TAGGED = (
 REWRITING = CHATML.replace(
     "'<|im_end|>\n'", "('<|endoftext|>' if loop.last and m.role == 'assistant' else '<|im_end|>\n')"
 )
+
+
+def shipped_templates():
+    if not (paths := sorted(PYTHON.parents[1].glob("loaders/trl/chat_templates/*.jinja"))):
+        pytest.skip("TRL is not installed: make oracles")
+    return paths
 
 
 def said(*texts):

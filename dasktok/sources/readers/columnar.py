@@ -1,6 +1,7 @@
 """Arrow record batches to Batches: what Parquet and Arrow files share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +13,8 @@ from dasktok.sources.partitions import Span
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.column_errors import no_such_column
 from dasktok.sources.readers.content import Content
+from dasktok.sources.readers.conversations import SHAPES
+from dasktok.sources.readers.messages import Padded
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading
 from dasktok.sources.readers.values import RowProblem, as_cell, as_id, paths_of
 from dasktok.sources.readers.where import Float32
@@ -54,7 +57,7 @@ def require_columns(schema: pa.Schema, span: Span, reading: Reading) -> None:
             raise InputError(f"{span.file.name} has several columns named {column!r}. Rename all but one.")
         if column not in names:
             raise no_such_column(span.file, column, names, reading)
-    if reading.chat and not reading.used_among(schema.names):
+    if reading.chat and not (reading.transform or reading.messages_column) and set(SHAPES).isdisjoint(schema.names):
         raise no_such_column(span.file, "messages", names, reading)
 
 
@@ -104,7 +107,8 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
             batcher.pass_over(len(table))
             return
         if reading.whole_rows:
-            for at, row in enumerate(_values(table, "the row")):
+            rows = _values(table, "the row")
+            for at, row in enumerate(map(_unstored(pa.struct(table.schema)), rows) if reading.chat else rows):
                 batcher.add(row, batcher.row, matches[at] if matches else None)
             return
         cells = [_cells(table.column(column), column) for column in reading.columns]
@@ -118,6 +122,32 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: Reading) -> None:
             return
     _add(batcher, table.slice(0, len(table) // 2), reading)
     _add(batcher, table.slice(len(table) // 2), reading)
+
+
+def _unstored(kind: pa.DataType) -> Callable[[Any], Any]:
+    """Undoes what storing did to a value of this type: JSON text is read, a map is an object, and nulls are padding."""
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return _from_json
+    if pa.types.is_struct(kind):
+        inner = [(each.name, own) for each in kind if (own := _unstored(each.type)) is not _same]
+        return lambda value: value and Padded(value | {name: own(value[name]) for name, own in inner})
+    if pa.types.is_map(kind):
+        item = _unstored(kind.item_type)
+        return lambda value: None if value is None else {key: item(own) for key, own in value}
+    if hasattr(kind, "value_field") and (item := _unstored(kind.value_type)) is not _same:
+        return lambda value: value and list(map(item, value))
+    return _same
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _from_json(value: str | None) -> Any:
+    try:
+        return value and json.loads(value)
+    except (ValueError, RecursionError):
+        return value
 
 
 def _field(table: pa.RecordBatch, name: str) -> list[Any]:

@@ -1,25 +1,32 @@
 """Rows of every chat shape, brought to one. It is JSON, so that a conversation travels as any other text does.
 
-{"messages": [...], "tools": [...] or null, "first": the first message that may be a target}
-{"prompt": "...", "completion": "..."}
+{"messages": [...]}, and where a row has them: "tools"; "variables", for the template; "first", the first message that
+may be a target; and "context", the numbers of answers that are none. Or, with no template: {"prompt", "completion"}.
 """
 
-import contextlib
 import json
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
+
+from dasktok.sources.readers.messages import (
+    IS_CONTEXT,
+    MEDIA,
+    Message,
+    is_absent,
+    is_false,
+    message_of,
+    parsed,
+    records,
+    tools_of,
+    unpadded,
+)
 from dasktok.sources.readers.values import ABSENT, Row, RowProblem, describe, lookup
 
-# A row's shape is told from these.
-COLUMNS = (
-    *("messages", "conversations", "tools", "prompt", "completion"),
-    *("instruction", "input", "output", "system", "history", "chosen", "rejected"),
-)
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-REASONING = ("reasoning_content", "thinking", "reasoning")
-
-Message = dict[str, Any]
+SHAPES = ("messages", "conversations", "prompt", "completion", "instruction", "input", "output", "chosen", "rejected")
+COLUMNS = (*SHAPES, "system", "history", "tools", "functions", "chat_template_kwargs", "label", "kto_tag", *MEDIA)
+_BESIDE_MESSAGES = frozenset(COLUMNS) - {"messages"}
 
 
 def _spelt(value: object) -> str:
@@ -34,9 +41,21 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=
 def conversation(row: Row, column: str | None) -> str:
     """`column` has the messages. Without it, the row's keys tell its shape."""
     try:
+        if not column and _BESIDE_MESSAGES.isdisjoint(row) and not is_absent(row.get("messages")):
+            messages = _messages(row["messages"], "messages")
+            if all(len(each) == 2 and type(each["content"]) is str for each in messages):
+                return _as_json({"messages": messages})
         return _encode(_shaped(row, column))
     except (RecursionError, TypeError) as error:
         raise RowProblem(f"the conversation is not JSON ({error})") from None
+
+
+def _as_json(texts: dict[str, Any]) -> str:
+    """Several times as fast as `_encode`, and the same for strings."""
+    try:
+        return msgspec.json.encode(texts).decode()
+    except UnicodeEncodeError:
+        return _encode(texts)
 
 
 def suggests_chat(names: Collection[str]) -> bool:
@@ -46,100 +65,113 @@ def suggests_chat(names: Collection[str]) -> bool:
 
 
 def _shaped(row: Row, column: str | None) -> dict[str, Any]:
-    column = column or next((name for name in ("messages", "conversations") if row.get(name) is not None), None)
-    first = 0
-    if column:
-        messages = _messages(lookup(row, column), column)
-        if column == "conversations" and messages[0]["role"] != "system":
-            messages = [*_system(row), *messages]
-    elif row.get("chosen") is not None and row.get("rejected") is not None:
-        raise RowProblem(
-            "it is a preference pair (`chosen` and `rejected`), and those are not supported yet "
-            "(to train on the chosen messages alone, give --columns chosen)"
-        )
-    elif "prompt" in row and "completion" in row:
-        prompt, completion = _unless_text(row["prompt"]), _unless_text(row["completion"])
-        if isinstance(prompt, str) and isinstance(completion, str):
-            return {"prompt": prompt, "completion": completion}
-        if isinstance(prompt, str) or isinstance(completion, str):
-            kinds = f"'prompt' holds {describe(prompt)} and 'completion' {describe(completion)}"
-            raise RowProblem(f"{kinds}, but both must be texts or both messages")
-        messages = _messages(prompt, "prompt")
-        first, messages = len(messages), messages + _messages(completion, "completion")
-    elif "instruction" in row and "output" in row:
-        messages = _alpaca(row)
-    else:
-        keys = ", ".join(repr(key) for key, value in list(row.items())[:12] if value is not None) or "none of them"
-        raise RowProblem(
-            "it has no conversation: --chat takes `messages`, `conversations`, `prompt` with `completion`, or "
-            f"`instruction` with `output`, and it has {keys} (name another column of messages with --columns)"
-        )
-    return {"messages": messages, "tools": _tools(row.get("tools")), "first": first}
+    _refuse_what_teaches_otherwise(row, column)
+    prompt, answers = _sides(row, column)
+    system, variables = _text(row, "system"), _variables(row)
+    try:
+        tools = [tool for own in (row.get("tools"), row.get("functions")) for tool in tools_of(own)]
+        tools = tools or tools_of(variables.pop("tools", None))
+    except RowProblem as reason:
+        raise RowProblem(f"it {reason}") from None
+    if isinstance(prompt, str) and isinstance(answers, str):
+        if system or tools:
+            raise RowProblem(
+                "its prompt and completion are texts, which take no template, so its "
+                f"`{'system' if system else 'tools'}` would be lost (make messages of them with --transform)"
+            )
+        return {"prompt": prompt, "completion": answers}
+    prompt = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = [*prompt, *([{"role": "assistant", "content": answers}] if isinstance(answers, str) else answers)]
+    opening = [{"role": "system", "content": system}] if system else []
+    opening = [] if messages[:1] == opening else opening
+    messages = opening + messages
+    context = [at for at, each in enumerate(messages) if each.pop(IS_CONTEXT, False)]
+    more = {"tools": tools, "variables": variables, "first": prompt and len(opening + prompt), "context": context}
+    return {"messages": messages} | {key: own for key, own in more.items() if own}
 
 
-def _parsed(value: Any) -> Any:
-    """A table may hold a list or an object as its JSON text."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
-    return value
+def _refuse_what_teaches_otherwise(row: Row, column: str | None) -> None:
+    if media := next((key for key in MEDIA if not is_absent(unpadded(parsed(row.get(key))))), None):
+        raise RowProblem(f"it has `{media}`, which tokens cannot hold, so its answer would be trained without them")
+    label = row.get("kto_tag", row.get("label"))
+    # The number 0 may be a class, except in the shape that TRL's KTO takes.
+    if is_false(label) and (str(label).strip().lower() == "false" or row.get("completion") is not None):
+        raise RowProblem("its label is false, which marks an answer to avoid (keep the others with --where)")
+    if not column and not (is_absent(row.get("chosen")) and is_absent(row.get("rejected"))):
+        try:
+            _sides(row, "chosen")
+            advice = "to train on the chosen answers, give --columns chosen"
+        except RowProblem:
+            advice = "to train on the chosen answers, make messages of them and their prompt with --transform"
+        raise RowProblem(f"it is a preference pair, with `chosen` and `rejected` ({advice})")
 
 
-def _unless_text(value: Any) -> Any:
-    items = _parsed(value)
-    are_messages = isinstance(items, list) and items and all(isinstance(m, dict) and "role" in m for m in items)
-    return items if are_messages else value
+def _sides(row: Row, column: str | None) -> tuple[list[Message] | str, list[Message] | str]:
+    """What is only context, and the rest."""
+    if column in ("chosen", "rejected", "completion"):
+        return _answering(row, column)
+    if column := column or next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None):
+        return [], _messages(lookup(row, column), column)
+    if row.get("prompt") is not None and row.get("completion") is not None and (row["prompt"] or row["completion"]):
+        return _answering(row, "completion")
+    if row.get("instruction") is not None and row.get("output") is not None:
+        return [], [*_alpaca_question(row), {"role": "assistant", "content": _text(row, "output")}]
+    filled = [repr(key) for key, value in row.items() if not is_absent(value)]
+    raise RowProblem(
+        "it has no conversation: --chat takes `messages`, `conversations`, `prompt` with `completion`, or "
+        f"`instruction` with `output`, and it has {', '.join(filled[:12]) or 'none of them'} "
+        "(name another column of messages with --columns)"
+    )
+
+
+def _answering(row: Row, column: str) -> tuple[list[Message] | str, list[Message] | str]:
+    """A column of answers, and the row's prompt, unless the column holds that as well."""
+    answers = _text_or_messages(row.get(column, ABSENT), column)
+    if isinstance(answers, list) and answers[0]["role"] != "assistant" and column != "completion":
+        return [], answers
+    name = next((name for name in ("prompt", *SHAPES[:2]) if not is_absent(row.get(name))), "prompt")
+    if is_absent(row.get(name)) and not is_absent(row.get("instruction")):
+        return _alpaca_question(row), answers
+    if row.get(name) is None:
+        raise RowProblem(f"{column!r} holds only an answer, and the row has no `prompt`")
+    prompt = _text_or_messages(row[name], name)
+    if isinstance(prompt, str) and isinstance(row[column], str):  # a text may be JSON that looks like messages
+        return prompt, row[column]
+    return prompt, answers
+
+
+def _text_or_messages(value: Any, column: str) -> list[Message] | str:
+    if isinstance(value, str):
+        try:
+            return _messages(value, column)
+        except RowProblem:
+            return value
+    return _messages(value, column)
 
 
 def _messages(value: Any, column: str) -> list[Message]:
     if value is ABSENT:
         raise RowProblem(f"it has no {column!r}")
-    if not isinstance(value := _parsed(value), list) or not value:
-        raise RowProblem(f"{column!r} holds {'no message' if value == [] else describe(value)}, not a list of messages")
-    messages = []
-    for item in value:
-        try:
-            messages.append(_message(item))
-        except RowProblem as reason:
-            raise RowProblem(f"message {len(messages) + 1} of {column!r} {reason}") from None
+    messages: list[Message] = []
+    try:
+        items = records(value)
+    except RowProblem as reason:
+        raise RowProblem(f"{column!r} {reason}") from None
+    if not isinstance(items, list) or not items:
+        raise RowProblem(f"{column!r} holds {'no message' if items == [] else describe(items)}, not a list of messages")
+    try:
+        messages.extend(map(message_of, items))
+    except RowProblem as reason:
+        raise RowProblem(f"message {len(messages) + 1} of {column!r} {reason}") from None
     return messages
 
 
-def _message(item: Any) -> Message:
-    if type(item) is dict and len(item) == 2 and type(item.get("role")) is type(item.get("content")) is str:
-        return item
-    if not isinstance(item := _parsed(item), dict):
-        raise RowProblem(f"is {describe(item)}, not an object")
-    message = {key: value for key, value in item.items() if value is not None}
-    if "role" not in message and isinstance(speaker := message.pop("from", None), str):
-        said = {"content": message.pop("value")} if "value" in message else {}
-        message = {"role": SHAREGPT_ROLES.get(speaker, speaker), **said, **message}
-    if not isinstance(message.get("role"), str):
-        raise RowProblem("has no `role`")
-    reasoning = next((message[key] for key in REASONING if key in message), None)
-    if isinstance(content := message.get("content"), list):
-        message["content"] = "".join(map(_part, content))
-    elif content is None and reasoning is None and "tool_calls" not in message:
-        raise RowProblem("has no `content`")
-    elif not isinstance(content, str | None) and message["role"] not in ("tool", "ipython"):
-        raise RowProblem(f"has {describe(content)} as its `content`, not text")
-    return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
-
-
-def _part(part: Any) -> str:
-    if not isinstance(part, dict) or part.get("type") != "text" or not isinstance(part.get("text"), str):
-        kind = f"the type {part.get('type')!r}" if isinstance(part, dict) else f"{describe(part)} for an object"
-        raise RowProblem(f"has a part with {kind}, and only parts with a `text` can be tokenized")
-    return str(part["text"])
-
-
-def _tools(value: Any) -> list[Any] | None:
-    if not (value := _parsed(value)) or value == "null":
-        return None
-    tools = list(map(_parsed, value)) if isinstance(value, list) else [None]
-    if not all(isinstance(tool, dict) for tool in tools):
-        raise RowProblem("'tools' is not a list of schemas, or the JSON of one")
-    return tools
+def _variables(row: Row) -> dict[str, Any]:
+    if is_absent(variables := unpadded(parsed(row.get("chat_template_kwargs")))):
+        return {}
+    if not isinstance(variables, dict):
+        raise RowProblem(f"'chat_template_kwargs' holds {describe(variables)}, not an object")
+    return {name: own for name, own in variables.items() if own is not None}
 
 
 def _text(row: Row, column: str) -> str:
@@ -148,18 +180,13 @@ def _text(row: Row, column: str) -> str:
     return value or ""
 
 
-def _system(row: Row) -> list[Message]:
-    return [{"role": "system", "content": text}] if (text := _text(row, "system")) else []
-
-
-def _alpaca(row: Row) -> list[Message]:
-    if row["output"] is None:
-        raise RowProblem("'output' is null")
-    history = _parsed(row.get("history")) or []
+def _alpaca_question(row: Row) -> list[Message]:
+    """With the turns before it."""
+    history = unpadded(parsed(row.get("history"))) or []
     if not isinstance(history, list) or any(
         not isinstance(own, list) or [*map(type, own)] != [str, str] for own in history
     ):
         raise RowProblem("'history' is not a list of pairs of texts")
-    question = "\n".join(filter(None, (_text(row, "instruction"), _text(row, "input"))))
-    turns = (zip(("user", "assistant"), pair, strict=True) for pair in [*history, (question, _text(row, "output"))])
-    return [*_system(row), *({"role": role, "content": text} for turn in turns for role, text in turn)]
+    texts = [text for pair in history for text in pair]
+    texts.append("\n".join(filter(None, (_text(row, "instruction"), _text(row, "input")))))
+    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from dasktok.chat.documents import doubts
 from dasktok.errors import BrokenLaw, InputError
 from dasktok.formats.manifest import MOST_LEFT_OUT, Column, Input, Provenance
 from dasktok.ledger import Ledger
@@ -14,7 +15,6 @@ from dasktok.planning.token_warnings import TokenWarnings
 from dasktok.sources import InputFile, Reading, missing_column, no_such_field
 from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord, summed
 from dasktok.stores import redacted
-from dasktok.tokenizers.chat import doubts
 from dasktok.units import counted
 from dasktok.workspace import Plan
 
@@ -87,7 +87,7 @@ def provenance_of(
             *doubts(ledger.changes.notes),
         ),
         listing=source.listing,
-        chat={"template": prepared.chat.fingerprint, "time": plan.now} if prepared.chat else None,
+        chat={"template": prepared.chat.fingerprint, "time": prepared.chat.now} if prepared.chat else None,
         files_left_out=len(source.left_out),
         left_out=tuple(map(redacted, source.left_out[:MOST_LEFT_OUT])),
         inputs=tuple(

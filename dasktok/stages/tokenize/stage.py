@@ -61,6 +61,7 @@ class Tokenize:
     @property
     def recorded_options(self) -> dict[str, Any]:
         values = self._job.recorded()
+        values["chat_date"] = self.prepared.chat and self.prepared.chat.date
         return values | {
             name: tuple(map(redacted, values[name])) for name in ("input", "decontaminate", "dedup_against")
         }
@@ -157,7 +158,7 @@ class Tokenize:
             ledger=ledger.then("store", size_of(shards).documents, Changes()),
             provenance=provenance,
             tokenizer=prepared.tokenizer.spec,
-            tokenizer_config=config_of(prepared.tokenizer, prepared.chat, self.recorded_options),
+            tokenizer_config=config_of(prepared.tokenizer, prepared.chat_settings, self.recorded_options),
             lists=listed,
             written=written,
             reused=len(shards) - written,
@@ -165,8 +166,6 @@ class Tokenize:
 
     def _task_config(self, plan: Plan, run: Runtime) -> TaskConfig:
         tokenizer, steps, folder = self.prepared.tokenizer, self.prepared.steps, run.workspace.stage(plan.id)
-        if steps.chat:
-            steps = dataclasses.replace(steps, chat=dataclasses.replace(steps.chat, now=plan.now))
         if self.prepared.benchmarks:
             stored = write_blob(folder, 0, ".benchmarks", [msgspec.msgpack.encode(self.prepared.benchmarks)])
             steps = dataclasses.replace(steps, benchmarks=Benchmarks(stored.piece(folder)))

@@ -1,18 +1,14 @@
 """Rendering, against transformers on the templates that TRL ships."""
 
-import json
 import re
-from collections import Counter
 from datetime import datetime
-from pathlib import Path
 
-import jinja2
 import pytest
 
-from dasktok.tokenizers.chat import Chat, Unrenderable
-from dasktok.tokenizers.chat_template import ChatTemplate
-from tests.support.conversations import CALL, CHATML, TOOL, said
-from tests.support.oracles import PYTHON
+from dasktok.chat.documents import Unrenderable
+from dasktok.chat.sandbox import Budget, budget
+from dasktok.chat.template import ChatTemplate
+from tests.support.conversations import CALL, TOOL, said, shipped_templates
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 USING_TOOLS = [
@@ -31,15 +27,18 @@ ROWS = [
 def outcome(render, *arguments):
     try:
         return render(*arguments)
-    except Exception as error:
-        return type(error)
+    except Exception:
+        return None
+
+
+@pytest.fixture(autouse=True)
+def fresh_budget():
+    budget.set(Budget())
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    if not (paths := sorted(PYTHON.parents[1].glob("loaders/trl/chat_templates/*.jinja"))):
-        pytest.skip("TRL is not installed: make oracles")
-    return {path.stem: Path(path).read_text() for path in paths}
+    return {path.stem: path.read_text() for path in shipped_templates()}
 
 
 def test_every_shipped_template_gives_the_text_and_spans_of_transformers_for_every_prefix(shipped):
@@ -54,12 +53,13 @@ def test_every_shipped_template_gives_the_text_and_spans_of_transformers_for_eve
     for name, source in ((name, own) for name, own in shipped.items() if not re.search(r"_v\d|\d_\d_\w*flash", name)):
         ours = ChatTemplate(source, TOKENS, datetime.now())
         for messages, tools in ROWS:
+            variables = {"tools": tools}
             if ours.is_tagged:
-                assert outcome(ours.tagged, messages, tools) == outcome(theirs, source, messages, tools, False, True), (
-                    name
-                )
+                assert outcome(ours.tagged, messages, variables) == outcome(
+                    theirs, source, messages, tools, False, True
+                ), name
                 continue
-            prefix = ours.prefixes(messages, tools)
+            prefix = ours.prefixes(messages, variables)
             for count in range(1, len(messages) + 1):
                 for prompt in (False, True):
                     expected = outcome(theirs, source, messages[:count], tools, prompt)
@@ -71,9 +71,9 @@ def test_every_shipped_template_gives_the_text_and_spans_of_transformers_for_eve
 @pytest.mark.parametrize("name", ["llama3", "llama3_1", "qwen2_5", "gemma3"])
 def test_a_template_that_goes_turn_by_turn_is_rendered_once(shipped, name, monkeypatch):
     template, (messages, _) = ChatTemplate(shipped[name], TOKENS, datetime.now()), ROWS[0]
-    expected = [template.render(messages[:count], None, count % 2 == 1) for count in range(1, 7)]
+    expected = [template.render(messages[:count], {}, count % 2 == 1) for count in range(1, 7)]
     monkeypatch.setattr(template, "render", None)
-    prefix = template.prefixes(messages, None)
+    prefix = template.prefixes(messages, {})
     assert [prefix(count, count % 2 == 1) for count in range(1, 7)] == expected
 
 
@@ -104,8 +104,9 @@ def test_a_template_that_goes_turn_by_turn_is_rendered_once(shipped, name, monke
 )
 def test_a_template_that_looks_ahead_is_not_taken_for_one_that_does_not(source):
     template, messages = ChatTemplate(source, {}, datetime.now()), said(*"abcdef")
-    prefix, asked = template.prefixes(messages, [TOOL]), [(n, prompt) for n in range(1, 7) for prompt in (False, True)]
-    assert [prefix(*each) for each in asked] == [template.render(messages[:n], [TOOL], prompt) for n, prompt in asked]
+    tools = {"tools": [TOOL]}
+    prefix, asked = template.prefixes(messages, tools), [(n, prompt) for n in range(1, 7) for prompt in (False, True)]
+    assert [prefix(*each) for each in asked] == [template.render(messages[:n], tools, prompt) for n, prompt in asked]
 
 
 @pytest.mark.parametrize(
@@ -122,34 +123,5 @@ def test_a_template_that_looks_ahead_is_not_taken_for_one_that_does_not(source):
     ],
 )
 def test_a_template_stays_in_its_sandbox(source):
-    with pytest.raises((jinja2.exceptions.SecurityError, jinja2.UndefinedError)):
-        ChatTemplate(source, {}, datetime.now()).render(said("a", "b"), None)
-
-
-def documents(source, messages, tools=None, train_on="assistant", now="2001-02-03T04:05:06", **others):
-    chat, doubts = Chat((("default", source), *others.items()), json.dumps(TOKENS), train_on, ((), ()), now), Counter()
-    found = chat.documents(json.dumps({"messages": messages, "tools": tools, "first": 0}), doubts)
-    return [[each.text[start:stop] for start, stop in each.spans] for each in found], +doubts
-
-
-@pytest.mark.parametrize("name", ["llama3", "qwen2_5", "gemma3"])
-def test_the_spans_found_with_no_tags_are_those_of_the_tagged_twin(shipped, name):
-    messages = said("Hi", "there", "東京?", "", "And?", "Done.")
-    (ours,), (twin,) = (documents(shipped[each], messages)[0] for each in (name, f"{name}_training"))
-    assert ours == [span.rstrip() for span in twin] and len(ours) == 3
-
-
-def test_real_templates_that_rewrite_or_drop_are_reported(shipped):
-    thinking = said("A", "<think>first</think>B", "C", "<think>second</think>D")
-    spans, doubts = documents(shipped["qwen3"], thinking)
-    assert ["first" in spans[0][0], "second" in spans[1][0], doubts] == [True, True, {"rewritten_turns": 1}]
-    assert len(documents(shipped["qwen3"], thinking, train_on="last")[0]) == 1
-    assert documents(shipped["deepseek_r1_distill"], thinking)[1].keys() >= {"dropped_thinking", "prompt_differs"}
-
-
-def test_the_time_is_the_jobs_and_a_row_with_tools_takes_its_own_template():
-    dated = CHATML.replace("m.content", "strftime_now('%d %b %Y')")
-    assert documents(dated, said("a", "b"), tool_use=CHATML)[0] == [["03 Feb 2001<|im_end|>"]]
-    assert documents(dated, said("a", "b"), [TOOL], tool_use=CHATML)[0] == [["b<|im_end|>"]]
-    with pytest.raises(Unrenderable, match="fails on it: No such role"):
-        documents("{{ raise_exception('No such role.') }}", said("a", "b"))
+    with pytest.raises(Unrenderable, match=r"unsafe|cannot have|has no attribute"):
+        ChatTemplate(source, {}, datetime.now()).render(said("a", "b"), {})

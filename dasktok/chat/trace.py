@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 from jinja2 import nodes
 
-Message = dict[str, Any]
-Span = tuple[int, int]  # in characters
+from dasktok.chat.documents import Message
 
 OUTPUT = "dasktok_output"  # the variable through which a template's added steps reach its Output
 
@@ -101,6 +100,11 @@ FILTERS: dict[str, Any] = {
 }
 
 
+def step(name: str, value: nodes.Node, *more: nodes.Expr) -> nodes.Filter:
+    """A call of one of our filters, to add to a template."""
+    return nodes.Filter(value, name, list(more), [], None, None)
+
+
 def loop_and_tail(tree: nodes.Template) -> tuple[nodes.Template, nodes.Template] | None:
     """The template up to the end of its last loop, with that loop's rounds noted, and the rest.
 
@@ -118,11 +122,6 @@ def loop_and_tail(tree: nodes.Template) -> tuple[nodes.Template, nodes.Template]
     if "add_generation_prompt" in used or in_tail & changing:
         return None
 
-    def step(name: str, value: nodes.Node, *more: nodes.Expr) -> nodes.Filter:
-        return nodes.Filter(value, name, list(more), [], None, None, lineno=loop.lineno)
-
     begin, end = (nodes.ExprStmt(step(name, nodes.Name(OUTPUT, "load"))) for name in ("begin_round", "end_round"))
     loop.iter, loop.body = step("rounds", loop.iter, nodes.Name(OUTPUT, "load")), [begin, *loop.body, end]
-    for part in (head, tail):
-        part.set_environment(tree.environment)  # type: ignore[arg-type]
     return head, tail

@@ -1,0 +1,1 @@
+"""From a conversation to its documents: each a text that the chat template printed, and the spans that are targets."""

@@ -1,0 +1,162 @@
+"""Jinja as `transformers` sets it up. A template is foreign code, so it is sandboxed, and a row's work is limited."""
+
+import functools
+import json
+import time
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from datetime import datetime
+from types import BuiltinMethodType
+from typing import Any, ClassVar
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+from dasktok.chat import trace
+from dasktok.chat.documents import OutOfTime, OverLimit
+
+MOST_ROUNDS = 5_000_000  # of loops and macros, over all the renderings of one row
+MOST_SECONDS = 60  # of CPU time
+SPARE_CHARACTERS, MOST_GROWTH = 1_000_000, 64  # a text may have the first, and the second times the row's own
+ROUNDS_BETWEEN_CLOCKS = 64
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_COUNTERS = frozenset(("first", "last", "index", "index0"))
+_SEQUENCES = (str, list, tuple)
+
+
+class Budget:
+    """What a template may still do for the row at hand."""
+
+    def __init__(self, row_size: int = 0, seconds: float = MOST_SECONDS) -> None:
+        self.characters, self.rounds = SPARE_CHARACTERS + MOST_GROWTH * row_size, MOST_ROUNDS
+        self._seconds, self._deadline = seconds, 0.0
+
+    def check(self) -> None:
+        if self.rounds <= 0:
+            raise OverLimit(f"goes through more than {MOST_ROUNDS:,} rounds of its loops")
+        self._deadline = self._deadline or time.thread_time() + self._seconds
+        if time.thread_time() > self._deadline:
+            raise OutOfTime(f"takes more than {self._seconds:.0f} s")
+
+    def hold(self, size: int) -> None:
+        if size > self.characters:
+            raise OverLimit(f"makes a text of more than {self.characters:,} characters")
+
+
+budget: ContextVar[Budget] = ContextVar("dasktok_chat_budget")
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, now: datetime) -> None:
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
+        self.filters.update({name: functools.partial(_padding, self.filters[name]) for name in ("center", "indent")})
+        self.filters.update(tojson=_to_json, spent=_spent, held=_held, **trace.FILTERS)
+        self.globals.update(
+            raise_exception=_raise,
+            strftime_now=lambda format: now.strftime(format),
+            dict=lambda *items, **more: dict(*items, **more),  # the class itself would lead out of the sandbox
+            namespace=_Namespace,
+        )
+
+    def limited(self, tree: nodes.Template) -> jinja2.Template:
+        """The template, with each round of a loop, call of a macro and assignment charged to the budget."""
+        variable = nodes.Name(trace.OUTPUT, "load")  # a filter with only constants would run once, in compiling
+        for loop in tree.find_all(nodes.For):
+            if loop.test:  # which may turn down every round
+                loop.test = trace.step("spent", loop.test, variable)
+            loop.body.insert(0, nodes.ExprStmt(trace.step("spent", variable)))
+        for macro in tree.find_all(nodes.Macro):
+            given = (trace.step("held", nodes.Name(each.name, "load")) for each in macro.args)
+            macro.body.insert(0, nodes.ExprStmt(trace.step("spent", variable, *given)))
+        for assignment in tree.find_all(nodes.Assign):
+            assignment.node = trace.step("held", assignment.node)
+        return self.from_string(tree.set_lineno(1).set_environment(self))  # type: ignore[arg-type]
+
+    # Most look-ups are of a message's keys, and the sandbox's own reach those only after a caught exception or two.
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if type(function) is BuiltinMethodType:  # such as a text's `ljust`
+            _hold_widths((*arguments, *keywords.values()))
+        return super().call(context, function, *arguments, **keywords)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(each) if isinstance(each, _SEQUENCES) else each for each in (left, right)]
+        if all(isinstance(each, int) for each in sizes):
+            is_repeated = operator == "*" and sizes != [left, right]
+            bits = sizes[0].bit_length() * sizes[1] if operator == "**" else sum(map(int.bit_length, sizes))
+            budget.get().hold(sizes[0] * sizes[1] if is_repeated else bits)
+        return super().call_binop(context, operator, left, right)
+
+
+class _Generation(Extension):
+    """`{% generation %}` prints its body, and notes where."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        noting = nodes.Filter(None, "generated", [nodes.Name(trace.OUTPUT, "load")], [], None, None)
+        return nodes.FilterBlock(body, noting).set_lineno(line)
+
+
+class _Namespace(Namespace):
+    def __init__(self, /, *items: Iterable, **more: Any) -> None:
+        super().__init__()
+        for name, value in dict(*items, **more).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):  # Python itself would look such an attribute up, past the sandbox
+            raise jinja2.exceptions.SecurityError(f"a namespace cannot have the attribute {name!r}")
+        super().__setitem__(name, _held(value))
+
+
+def _spent(value: Any, *_: Any) -> Any:
+    left = budget.get()
+    left.rounds -= 1
+    if not left.rounds % ROUNDS_BETWEEN_CLOCKS:
+        left.check()
+    return value
+
+
+def _held(value: Any) -> Any:
+    if type(value) in _SEQUENCES and len(value) > SPARE_CHARACTERS:
+        budget.get().hold(len(value))
+    return value
+
+
+def _hold_widths(arguments: Iterable[Any]) -> None:
+    for each in arguments:
+        if type(each) is int:
+            budget.get().hold(each)
+
+
+def _padding(function: Callable[..., str], /, *arguments: Any, **keywords: Any) -> str:
+    _hold_widths((*arguments, *keywords.values()))
+    return function(*arguments, **keywords)
+
+
+def _raise(message: str) -> None:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Jinja's own filter sorts the keys, and escapes for HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
