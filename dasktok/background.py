@@ -6,9 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from dasktok.errors import Cancelled, UsageError
+from dasktok.errors import Cancelled, UsageError, one_line
 from dasktok.job import Job, as_flag
-from dasktok.markup import one_line
 from dasktok.progress.console import console_logging
 from dasktok.progress.notebook import LiveView, notebook_shell
 from dasktok.progress.scope import Scope, start_thread, within

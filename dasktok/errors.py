@@ -1,6 +1,23 @@
 """Failures that a user can act on. Each message says what is wrong, where, and what to do next."""
 
-from dasktok.markup import continued
+import re
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with each control character replaced by its escape, so that a terminal or a page cannot obey it."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: object) -> str:
+    """As `printable`, with line breaks escaped too: for a name, an id or a message, which must not forge a line."""
+    return printable(str(text)).replace("\n", "\\n")
+
+
+def continued(text: str) -> str:
+    """As `printable`, for a text that keeps its lines. Each after the first is marked, so none passes for a new one."""
+    return printable(text).replace("\n", "\n  | ")
 
 
 class DasktokError(Exception):

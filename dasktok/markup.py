@@ -1,4 +1,4 @@
-"""Users' text made safe to show, and HTML views from the jinja2 templates in `templates/`."""
+"""Quoting users' text for a shell, Python or YAML, and HTML views from the jinja2 templates in `templates/`."""
 
 import functools
 import math
@@ -9,26 +9,11 @@ import string
 from pathlib import Path
 from typing import Any
 
+from dasktok.errors import one_line, printable
 from dasktok.units import counted, readable_size, readable_time
 
-_TEMPLATES = Path(__file__).with_name("templates")
+_TEMPLATES = Path(__file__).parents[1] / "display" / "templates"
 _PLAIN = string.ascii_letters + string.digits + "/._-"
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """The text with each control character replaced by its escape, so that a terminal or a page cannot obey it."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-
-
-def one_line(text: object) -> str:
-    """As `printable`, with line breaks escaped too: for a name, an id or a message, which must not forge a line."""
-    return printable(str(text)).replace("\n", "\\n")
-
-
-def continued(text: str) -> str:
-    """As `printable`, for a text that keeps its lines. Each after the first is marked, so none passes for a new one."""
-    return printable(text).replace("\n", "\n  | ")
 
 
 def shell_quoted(text: str) -> str:

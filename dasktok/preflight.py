@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from typing import Any, cast
 
-from dasktok import release_0_1
 from dasktok.clusters import open_cluster
 from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS
@@ -16,11 +15,13 @@ from dasktok.planning.forecast import Forecast, forecast
 from dasktok.planning.prepare import completed
 from dasktok.stages.append import Append
 from dasktok.stages.tokenize.stage import Tokenize
-from dasktok.workspace import Identity, Plan, Workspace
+from dasktok.workspace import Description, Identity, Plan, Workspace
 from dasktok.workspace.plan import other_plans, saved_plan
 from dasktok.workspace.publishing import replaceable, standing_manifest
 
 log = logging.getLogger(__name__)
+
+OUTDATED = "An earlier version made this dataset, and %s can give another result today. --overwrite makes it again."
 
 
 def forecast_job(job: Job, client: Any = None, python_input: Any = None) -> Forecast:
@@ -29,7 +30,7 @@ def forecast_job(job: Job, client: Any = None, python_input: Any = None) -> Fore
     pipeline, workspace = pipeline_of(job, python_input), Workspace.at(job.output.prefix)
     warn_of_oddities(job, pipeline, workspace, client)
     first = cast(Tokenize, pipeline.first)
-    output, shards = identities(pipeline, workspace, standing_manifest(workspace, overwrite=True))
+    output, shards = identities(pipeline, standing_manifest(workspace, overwrite=True))
     with open_cluster(job.cluster, client) as cluster:
         plan = saved_plan(workspace, shards.fingerprint) or new_plan(pipeline, workspace, shards, cluster.size)
         workers, script = min(cluster.size, first.most_tasks(plan)), cluster.job_script()
@@ -51,14 +52,24 @@ def warn_of_oddities(job: Job, pipeline: Pipeline, workspace: Workspace, client:
         )
 
 
-def identities(pipeline: Pipeline, workspace: Workspace, standing: Manifest | None) -> tuple[Identity, Identity]:
-    """Those of the job's output and of its shards."""
+def identities(pipeline: Pipeline, standing: Manifest | None) -> tuple[Identity, Identity]:
+    """The identities of the job's output and of its shards."""
     if not isinstance(first := pipeline.first, Append):
-        return release_0_1.identities(pipeline, workspace, standing)
-    earlier, _ = release_0_1.identities(dataclasses.replace(pipeline, first=first.earlier), workspace, first.manifest)
+        return _as_stored(pipeline.identity, standing), first.identity
+    earlier = _as_stored(dataclasses.replace(pipeline, first=first.earlier).identity, first.manifest)
     first.check_follows(earlier)
     output = earlier if first.inputs == first.earlier.inputs else pipeline.identity
     return dataclasses.replace(output, succeeds=earlier.fingerprint, is_in_place=True), first.identity
+
+
+def _as_stored(output: Identity, standing: Manifest | None) -> Identity:
+    """A dataset is the job's if it has the same description, even if an earlier version hashed that in another way."""
+    if not standing or standing.has_own_ledger or standing.fingerprint == output.fingerprint:
+        return output
+    if standing.merged or not output.description.equals(Description.of(standing)):  # a merge's datasets may differ
+        return output
+    log.warning("%s", OUTDATED % "its options")
+    return dataclasses.replace(output, fingerprint=standing.fingerprint)
 
 
 def new_plan(pipeline: Pipeline, workspace: Workspace, shards: Identity, workers: int) -> Plan:

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dasktok import release_0_1
 from dasktok.clusters import Cluster, open_cluster
 from dasktok.clusters.orphaned_jobs import noting_jobs
 from dasktok.clusters.plugins import plugged_in
@@ -23,7 +22,7 @@ from dasktok.formats.manifest import Manifest
 from dasktok.job import Job, as_flag
 from dasktok.pipeline import Pipeline, pipeline_of
 from dasktok.planning.prepare import Loading
-from dasktok.preflight import identities, new_plan, warn_of_oddities
+from dasktok.preflight import OUTDATED, identities, new_plan, warn_of_oddities
 from dasktok.progress.dashboard import on_dashboard
 from dasktok.progress.events import listening
 from dasktok.progress.logs import LogFiles, keeping_logs, noting_warnings, relaying
@@ -46,8 +45,6 @@ log = logging.getLogger(__name__)
 # A damaged shard of a shuffle takes three: writing finds it, the shuffle misses its sorted runs, and then sorts anew.
 ATTEMPTS = 4
 
-OUTDATED = "An earlier version made it, and %s can give another result today. Add --overwrite to make it again."
-
 Outcome = tuple[Manifest, tuple[int, int] | None]  # with the shards written and reused, if there was work to do
 
 
@@ -62,7 +59,7 @@ def run_job(
             manifest = standing_manifest(workspace, job.output.overwrite)
             if not manifest or _redoes(job, pipeline):
                 cluster.warm_up()  # the workers start while the tokenizer loads
-            output, shards = identities(pipeline, workspace, manifest)
+            output, shards = identities(pipeline, manifest)
             tracker.facts = _facts(job, pipeline)
             is_done = manifest and not _redoes(job, pipeline) and is_finished(workspace, manifest, output)
             if manifest and is_done and not workspace.store.list(workspace.folder):
@@ -133,7 +130,7 @@ class _Run:
             (plan := dataclasses.replace(plan, overwrite=overwrite)).save(workspace)
         with self._cleaning_up(), self._with_cluster(plan) as runtime:
             with self._in_touch_with_workers():
-                shards, written = self._run_stages(release_0_1.upgraded(plan, self.pipeline, runtime), runtime)
+                shards, written = self._run_stages(plan, runtime)
             self.pipeline.first.check_unchanged()
             raise_if_cancelled()
             self.tracker.begin("publish", 0, "tasks")

@@ -15,7 +15,6 @@ LAYERS = [
     {"launch"},
     {"background", "bags", "calling", "keywords", "runner", "searching", "trainers"},
     {"preflight"},
-    {"release_0_1"},
     {"pipeline"},
     {"stages"},
     {"planning", "reading"},

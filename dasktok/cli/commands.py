@@ -62,7 +62,7 @@ def stage(given: dict[str, Any]) -> int:
 
 
 def inspect(given: dict[str, Any]) -> int:
-    from dasktok.markup import printable
+    from dasktok.errors import printable
     from dasktok.trainers.api import stream_examples
 
     as_json = given.pop("json")
@@ -85,7 +85,7 @@ def calling(name: str) -> Callable[[dict[str, Any]], int]:
 
 
 def _print(result: Any, as_json: bool) -> None:
-    from dasktok.markup import printable
+    from dasktok.errors import printable
     from dasktok.progress.console import was_shown
 
     if not as_json and getattr(result, "warnings", None):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from dasktok.markup import continued
+from dasktok.errors import continued
 from dasktok.progress.scope import LOGGER, attached, current_run, spelt
 
 _LABEL = re.compile(r"[A-Z][a-z]+  +")

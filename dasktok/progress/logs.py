@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dasktok.errors import StoreError
-from dasktok.markup import continued
+from dasktok.errors import StoreError, continued
 from dasktok.progress.events import announce, subscribed
 from dasktok.progress.ranks import Rank, Ranks, is_shown
 from dasktok.progress.scope import LOGGER, attached, current_run, spelt, start_thread

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.errors import UsageError
-from dasktok.markup import Shown, one_line
+from dasktok.errors import UsageError, one_line
+from dasktok.markup import Shown
 from dasktok.reading.dataset import Dataset
 from dasktok.units import counted
 

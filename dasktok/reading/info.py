@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dasktok.errors import one_line
 from dasktok.formats.manifest import Manifest
 from dasktok.job import MERGE_STEPS, OPTIONS, as_flags
-from dasktok.markup import one_line, render
+from dasktok.markup import render
 from dasktok.reading.account import Account, account_lines, findings, stages_of
 from dasktok.reading.lengths import Index, Lengths, lengths_of
 from dasktok.reading.locate import Location

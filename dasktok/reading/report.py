@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dasktok.errors import one_line
 from dasktok.formats import FORMATS, Extent
 from dasktok.formats.manifest import ENDING, SKIPPED_ENDING, Manifest, beside
-from dasktok.markup import Shown, one_line
+from dasktok.markup import Shown
 from dasktok.reading.account import Account, account_lines, findings, stages_of
 from dasktok.reading.locate import Location
 from dasktok.reading.trainer_lines import trainer_lines

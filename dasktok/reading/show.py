@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasktok.errors import UsageError
-from dasktok.markup import one_line, render
+from dasktok.errors import UsageError, one_line
+from dasktok.markup import render
 from dasktok.reading.dataset import Dataset
 from dasktok.tokenizers.targets import CLOSE, OPEN, runs, shared_length, with_marks
 from dasktok.tokens import running_total

@@ -8,9 +8,9 @@ import dask.threaded
 import numpy as np
 from dask.task_spec import Task
 
-from dasktok.errors import DasktokError, DatasetError, StoreError, UsageError
+from dasktok.errors import DasktokError, DatasetError, StoreError, UsageError, one_line
 from dasktok.formats.manifest import File, beside
-from dasktok.markup import Shown, one_line
+from dasktok.markup import Shown
 from dasktok.reading.locate import Location
 from dasktok.reading.source_check import compare_with_source
 from dasktok.reading.token_file import TokenFile

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from dasktok.markup import continued, one_line, render
+from dasktok.errors import continued, one_line
+from dasktok.markup import render
 from dasktok.trainers.repeats import NGRAM
 from dasktok.units import counted
 

@@ -46,6 +46,11 @@ class Description:
         more = [f"and {len(lines) - MOST_LISTED:,} more"] if lines[MOST_LISTED:] else []
         return "".join(f"\n  {line}" for line in (*listed, *more))
 
+    def equals(self, there: "Description") -> bool:
+        """False where an option stands for content that only a fingerprint covers, such as a function's code."""
+        is_same = (self.inputs, self.tokenizer) == (there.inputs, there.tokenizer)
+        return is_same and not any(self._options_against(there)) and not any(map(self.options.get, CONTENTS))
+
     def only_adds_files(self, there: "Description") -> bool:
         return set(there.inputs) < set(self.inputs) and not any(self._options_against(there))
 

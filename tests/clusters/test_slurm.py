@@ -367,7 +367,7 @@ def test_jobs_on_another_cluster_are_watched_and_cancelled_there(slurm, tokenize
     assert slurm.jobs() == []
 
 
-def test_the_jobs_in_a_note_of_release_0_1_are_cancelled(slurm, unrelated, tokenize):
+def test_the_jobs_in_a_note_that_names_no_batch_system_are_cancelled(slurm, unrelated, tokenize):
     slurm.run("sbatch", "-p", "parked", "-J", "dasktok-0123456789ab", "--wrap", "true")
     Path("out/data.shards/jobs").mkdir(parents=True)
     Path("out/data.shards/jobs/dasktok-0123456789ab").write_text("\n")

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import dasktok
-from dasktok.markup import printable
+from dasktok.errors import printable
 from tests.support.jobs import make_texts, write_jsonl
 
 ODD = "o 'u\"t 🙂 é\x07\n\u202e$x"

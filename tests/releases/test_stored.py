@@ -64,7 +64,8 @@ def test_a_dataset_opens_verifies_and_counts_as_finished(client, name):
     assert data.text(0).endswith(CASES[name].options.get("eod_token", "<eod>")) and Path(data.source(0).file).exists()
     assert dasktok.verify(prefix, against_source=data.manifest["one_recipe"]).problems == []
     assert dasktok.status(prefix).state == "finished"
-    assert run(dasktok, CASES[name], prefix, client=client).report.already_finished
+    if CASES[name].function == "tokenize":
+        assert run(dasktok, CASES[name], prefix, client=client).report.already_finished
 
 
 @each_case
@@ -85,9 +86,9 @@ def test_a_killed_run_is_completed(client, name):
     status = dasktok.status(prefix)
     assert status.state == "stopped" and status.partitions_done > 0
     report = run(dasktok, CASES[name], prefix, client=client).report
-    if CASES[name].function == "merge":  # whose shards may be the only copy of a dataset
+    if ITSELF in CASES[name].input:  # its shards are the only copy of the dataset
         assert report.shards_reused >= sum(len(record["shards"]) for record in records) > 0
-        assert (report.shards_written > 0) == (CASES[name].killed == "half-way")
+        assert not report.shards_written
     assert digests(prefix) == digests(f"finished/{name}/data")
     assert manifest(prefix) == manifest(f"finished/{name}/data")
     assert not Path(f"{prefix}.shards").exists()
@@ -101,16 +102,11 @@ def test_work_that_followed_autotokenizer_is_found_with_the_option_that_the_run_
     assert again.report.already_finished
 
 
-def test_work_on_a_file_that_it_misread_is_never_reused(client, capsys):
-    def last_texts(data):
-        return [data.text(n) for n in (-3, -2, -1)]
-
-    assert "text<eod>" in last_texts(dasktok.open("finished/misread/data"))
-    with pytest.raises(dasktok.DasktokError, match="overwrite=True"):
-        run(dasktok, CASES["misread"], "finished/misread/data", client=client)
-    assert "misread" in capsys.readouterr().err
+def test_a_dataset_that_it_may_have_misread_is_named_as_such_and_its_shards_are_not_reused(client, capsys):
+    assert run(dasktok, CASES["misread"], "finished/misread/data", client=client).report.already_finished
+    assert "An earlier version made this dataset" in capsys.readouterr().err
     data = run(dasktok, CASES["misread"], "killed/misread/data", client=client)
-    assert (data.report.shards_reused, last_texts(data)[1:]) == (0, ["one<eod>", "two<eod>"])
+    assert (data.report.shards_reused, [data.text(n) for n in (-2, -1)]) == (0, ["one<eod>", "two<eod>"])
 
 
 def test_a_staged_copy_is_used_with_its_server_gone(client, written):

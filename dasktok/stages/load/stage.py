@@ -20,6 +20,7 @@ from dasktok.shards import PlacedShard, ShardSet
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime, Stage
 from dasktok.stages.load.in_place import save_survey, survey_of_cut_off_run
+from dasktok.stages.load.migration import migrate_records
 from dasktok.stages.load.provenance import ledger_of, provenance_of, totals_by_member
 from dasktok.stages.load.ranges import check_ids, cuts, ranges
 from dasktok.stages.load.survey import Member, Survey, survey
@@ -46,7 +47,7 @@ class Load:
         selection, output, lengths = job.selection, job.output, job.lengths
         self._names = datasets.names
         asked: tuple = datasets.format, datasets.tokenizer, datasets.columns
-        asked += (datasets.tokenizer_from,) if datasets.tokenizer_from else ()  # or 0.1's requests would not match
+        asked += (datasets.tokenizer_from,) if datasets.tokenizer_from else ()  # a stored request may lack it
         addresses = [absolute(name).removesuffix(ENDING) for name in datasets.names]
         self._request = fingerprint(addresses, (*asked, selection.shuffle, selection.seed, output.tokens_per_file))
         saved = survey_of_cut_off_run(Workspace.at(output.prefix), self._request)
@@ -110,6 +111,9 @@ class Load:
         inputs = tuple((each.source, each.size, each.version) for member in found.members for each in member.inputs)
         options = {name: recorded[name] for name in ("input", "format", "columns")}
         description = Description(options, inputs, found.recipe.fingerprint)
+        workspace, unversioned = Workspace.at(self.output.prefix), fingerprint(*self.deciding())
+        if not self.files and workspace.store.stat(workspace.plan(unversioned)):  # cut off, in format version 1
+            return Identity(unversioned, description)
         return Identity(fingerprint(self.name, self.version, *self.deciding()), description)
 
     def deciding(self) -> tuple[Any, ...]:
@@ -148,6 +152,8 @@ class Load:
         found, folder = self.survey, run.workspace.stage(plan.id)
         if self.reads_its_output:
             self.save_survey(run.workspace)
+        if plan.format_version == 1:
+            migrate_records(plan, self.output.dtype.name, run)
         config = TaskConfig(
             run.id,
             folder,
