@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 # Between them, these use every dependency.
-LOWEST_TESTS ?= tests/test_internals.py tests/test_units.py tests/cli/test_tokenize.py tests/tokenizers/test_loading.py \
+LOWEST_TESTS ?= tests/test_internals.py tests/core/test_units.py tests/cli/test_tokenize.py tests/tokenizers/test_loading.py \
 	tests/tokenizers/test_files.py \
 	tests/engines/test_other_families.py tests/engines/test_sentences.py tests/sources/readers/test_every_kind.py \
 	tests/sources/huggingface tests/stores/test_buckets.py tests/stores/test_web.py \
-	tests/formats/test_olmo_and_datatrove.py tests/progress/test_page.py
+	tests/formats/test_olmo_and_datatrove.py tests/display/test_page.py
 
 # uv leaves compiling to the first import, and without the result every process would start several times slower.
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,7 +31,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 keywords: .venv/installed
-	$(BIN)/python -m tools.keywords > dasktok/keywords.py
+	$(BIN)/python -m tools.keywords > dasktok/options/keywords.py
 
 bench: .venv/installed .venv-oracles/makers/installed .venv-oracles/loaders/installed
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)

@@ -16,10 +16,9 @@ from benchmarks.families import PUBLISHED, TRAINED, configuration_tokenizer, fam
 from benchmarks.makers import MAKERS
 from dasktok.engines import with_engine
 from dasktok.engines.choice import FAST
-from dasktok.engines.fast.engine import FastEngine
-from dasktok.engines.long_texts import PiecewiseEngine
-from dasktok.engines.reference import Reference
-from dasktok.job import TextOptions
+from dasktok.engines.engine import PiecewiseEngine, Reference
+from dasktok.engines.fast import FastEngine
+from dasktok.options import TextOptions
 from dasktok.tokenizers import load_tokenizer
 
 BATCH_BYTES = 1_000_000

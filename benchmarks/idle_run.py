@@ -13,13 +13,13 @@ from unittest import mock
 
 import numpy as np
 
-from dasktok.ledger import Changes, Ledger
-from dasktok.progress.activity import Effort
-from dasktok.progress.events import Reporter
-from dasktok.shards import Documents, Record, Shard, fields, write_shards
+from dasktok.core.arrays import Tokens
+from dasktok.core.ledger import Changes, Ledger
+from dasktok.display.events import Reporter
+from dasktok.display.figures import Effort
+from dasktok.stages.shards import Documents, Record, Shard, fields, write_shards
 from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
 from dasktok.stages.tokenize.stats import Counts, Stats
-from dasktok.tokens import Tokens
 
 FILE_BYTES = 250_000_000
 DOCUMENTS = 100  # of one token each, in every partition
@@ -45,7 +45,7 @@ def idle_task(config: TaskConfig, chunk: Chunk, batches: Any) -> Record:
 def main(folder: str, partitions: int, tokenizer: str) -> None:
     import dasktok
     from benchmarks import idle_run
-    from dasktok.progress.tracker import Tracker
+    from dasktok.display.tracker import Tracker
 
     os.makedirs(f"{folder}/in")
     for number in range(partitions):
@@ -59,7 +59,7 @@ def main(folder: str, partitions: int, tokenizer: str) -> None:
 
     began = time.process_time()
     with (
-        mock.patch("dasktok.planning.prepare.check"),
+        mock.patch("dasktok.stages.tokenize.prepare.check"),
         mock.patch("dasktok.stages.tokenize.driver.store_chunk", idle_run.idle_task),
         mock.patch.object(Tracker, "begin", timing_begin),
     ):

@@ -10,9 +10,9 @@ from huggingface_hub import hf_hub_download
 from benchmarks.configurations import CONFIGURATIONS
 from benchmarks.families import configuration_tokenizer
 from benchmarks.makers import MAKERS
+from dasktok.core.arrays import Texts
 from dasktok.engines import Encoder, with_engine
-from dasktok.job import TextOptions
-from dasktok.texts import Texts
+from dasktok.options import TextOptions
 from dasktok.tokenizers import load_tokenizer
 
 PLACES = 80  # of the file. A megabyte is read at each, and every other one only warms the engine

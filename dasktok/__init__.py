@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from dasktok.display.ranks import RankedLogger
 from dasktok.errors import DasktokError, UsageError
-from dasktok.progress.ranks import RankedLogger
 from dasktok.version import __version__
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
         tokenize,
         verify,
     )
-    from dasktok.background import Run
-    from dasktok.reading.dataset import Dataset
+    from dasktok.dataset.dataset import Dataset
+    from dasktok.run.background import Run
 
 __all__ = [
     "DasktokError",
@@ -59,7 +59,7 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `--help` answers at once and a worker loads only what its tasks need.
     if name not in __all__:
         raise AttributeError(f"module 'dasktok' has no attribute {name!r}")
-    return getattr(importlib.import_module("dasktok.background" if name == "Run" else "dasktok.api"), name)
+    return getattr(importlib.import_module("dasktok.run.background" if name == "Run" else "dasktok.api"), name)
 
 
 def __dir__() -> list[str]:

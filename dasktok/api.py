@@ -5,29 +5,29 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from dasktok.calling import for_python, public
+from dasktok.dataset.dataset import Dataset
+from dasktok.dataset.locate import Location, locate
+from dasktok.dataset.report import Report
+from dasktok.display.console import console_logging
+from dasktok.display.scope import spelling
 from dasktok.errors import UsageError
-from dasktok.job import CLUSTER_OPTIONS, FIND_OPTIONS, Job, make_job, make_merge_job, suggestion
-from dasktok.keywords import ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
-from dasktok.launch import StorageOptions, accessing, detach, run, run_staging, shown, workers_for
-from dasktok.progress.console import console_logging
-from dasktok.progress.scope import spelling
-from dasktok.reading.dataset import Dataset
-from dasktok.reading.locate import Location, locate
-from dasktok.reading.report import Report
+from dasktok.options import CLUSTER_OPTIONS, FIND_OPTIONS, Job, make_job, make_merge_job, suggestion
+from dasktok.options.keywords import ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
+from dasktok.run.launch import StorageOptions, accessing, detach, run, run_staging, shown, workers_for
 
 if TYPE_CHECKING:
     from dask.bag import Bag
 
-    from dasktok.background import Run
-    from dasktok.clusters.persistent import PersistentCluster
-    from dasktok.planning.forecast import Forecast
-    from dasktok.reading.blend import Blend
-    from dasktok.reading.find import Found
-    from dasktok.reading.info import Info
-    from dasktok.reading.show import Document, Pack
-    from dasktok.reading.verify import Verdict
+    from dasktok.clusters import PersistentCluster
+    from dasktok.dataset.blend import Blend
+    from dasktok.dataset.find import Found
+    from dasktok.dataset.info import Info
+    from dasktok.dataset.inspect.examples import Inspection
+    from dasktok.dataset.show import Document, Pack
+    from dasktok.dataset.verify import Verdict
+    from dasktok.run.background import Run
+    from dasktok.run.forecast import Forecast
     from dasktok.sources.staging import Staged
-    from dasktok.trainers.examples import Inspection
     from dasktok.workspace.status import Status
 
 
@@ -71,9 +71,9 @@ def submit(
         run = dasktok.submit("corpus/*.jsonl", tokenizer="openai-community/gpt2", output_prefix="out/web")
         data = run.result()
     """
-    from dasktok.background import Run, joined_or_started
-    from dasktok.progress.tracker import Tracker
-    from dasktok.runner import run_job
+    from dasktok.display.tracker import Tracker
+    from dasktok.run.background import Run, joined_or_started
+    from dasktok.run.runner import run_job
 
     with console_logging():
         client, given = _client(client, options)
@@ -130,7 +130,7 @@ def cluster(kind: str | None = None, **options: Unpack[ClusterKeywords]) -> "Per
         with dasktok.cluster("slurm", jobs=8) as workers:
             dasktok.tokenize(..., cluster=workers)
     """
-    from dasktok.clusters.persistent import PersistentCluster
+    from dasktok.clusters import PersistentCluster
 
     with console_logging():
         job = make_job({"cluster": kind, **options}, (), CLUSTER_OPTIONS)
@@ -141,7 +141,7 @@ def cluster(kind: str | None = None, **options: Unpack[ClusterKeywords]) -> "Per
 @public
 def partitions(input: Any = None, *, storage_options: StorageOptions = None, **options: Unpack[JobKeywords]) -> "Bag":
     """A dask bag with one item for each piece of the input: its `index`, its byte `ranges`, and `read()`."""
-    from dasktok.bags import partition_bag
+    from dasktok.run.bags import partition_bag
 
     with console_logging():
         job = _bag_job(input, options, "input")
@@ -152,7 +152,7 @@ def partitions(input: Any = None, *, storage_options: StorageOptions = None, **o
 @public
 def token_arrays(input: Any = None, *, storage_options: StorageOptions = None, **options: Unpack[JobKeywords]) -> "Bag":
     """A dask bag of the input's tokens, in order. An item is a few megabytes of documents: flat `ids` and `offsets`."""
-    from dasktok.bags import token_bag
+    from dasktok.run.bags import token_bag
 
     with console_logging():
         job = _bag_job(input, options, "input", "tokenizer")
@@ -165,7 +165,7 @@ def plan(
     input: Any = None, *, client: Any = None, storage_options: StorageOptions = None, **options: Unpack[JobKeywords]
 ) -> "Forecast":
     """What `tokenize` would do with the same arguments, estimated from a small sample. Starts and writes nothing."""
-    from dasktok.preflight import forecast_job
+    from dasktok.run.runner import forecast_job
 
     with console_logging():
         client, given = _client(client, options)
@@ -194,7 +194,7 @@ def _client(client: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]
         client = options.pop("cluster")
     if client is None:
         return None, options
-    from dasktok.clusters.persistent import PersistentCluster
+    from dasktok.clusters import PersistentCluster
 
     return client._open() if isinstance(client, PersistentCluster) else client, options
 
@@ -271,8 +271,8 @@ def info(
 
         dasktok.info("out/web", "out/books", weights=[3, 1], train_tokens="100B")
     """
-    from dasktok.reading.blend import blend
-    from dasktok.reading.info import describe
+    from dasktok.dataset.blend import blend
+    from dasktok.dataset.info import describe
 
     names = [*([dataset] if isinstance(dataset, str | os.PathLike) else dataset), *more]
     with accessing(storage_options, names):
@@ -301,7 +301,7 @@ def show(
 
     With `pack`, the pack of that number: its documents, and their bounds.
     """
-    from dasktok.reading.show import show_document, show_pack
+    from dasktok.dataset.show import show_document, show_pack
 
     if [doc, token, pack].count(None) != 2:
         raise UsageError("Give one of --doc, --token and --pack.")
@@ -333,9 +333,9 @@ def find(
         found = dasktok.find("out/web", "a phrase")
         found.count, found.documents, found.hits[0].source
     """
-    from dasktok.progress.tracker import Tracker
-    from dasktok.reading.find import Search
-    from dasktok.searching import needs_cluster, on_cluster
+    from dasktok.dataset.find import Search
+    from dasktok.display.tracker import Tracker
+    from dasktok.run.search import needs_cluster, on_cluster
 
     with console_logging(), accessing(storage_options, [dataset]):
         client, given = _client(client, options)
@@ -374,7 +374,7 @@ def verify(
 
     `against_source` also tokenizes a sample of the input again. `tokenizer` is for another tool's files.
     """
-    from dasktok.reading.verify import verify_dataset
+    from dasktok.dataset.verify import verify_dataset
 
     with accessing(storage_options, [dataset]):
         location = _locate(dataset, None, tokenizer_from)
@@ -399,8 +399,8 @@ def inspect(
         batch = dasktok.inspect("runs/olmo-1b", -1, 1200, sources=True)
         worst = max(batch, key=lambda example: example.repeats)
     """
-    from dasktok.trainers.api import stream_examples
-    from dasktok.trainers.examples import Inspection
+    from dasktok.dataset.inspect import stream_examples
+    from dasktok.dataset.inspect.examples import Inspection
 
     with console_logging(), accessing(storage_options, [run]):
         return Inspection(list(stream_examples(run, rank, steps, **options)))

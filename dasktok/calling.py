@@ -11,11 +11,11 @@ import typing
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from dasktok.core.markup import python_quoted
+from dasktok.display.scope import spelling
 from dasktok.errors import UsageError
-from dasktok.job import OPTIONS, suggestion
-from dasktok.job.option import switch
-from dasktok.markup import python_quoted
-from dasktok.progress.scope import spelling
+from dasktok.options import OPTIONS, suggestion
+from dasktok.options.option import switch
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dasktok.job import Job
-from dasktok.planning.prepare import Loading, Prepared
-from dasktok.shards import ShardSet
+from dasktok.options import Job
 from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, MiddleStage, Runtime, Stage, chained
 from dasktok.stages.count import Count
-from dasktok.stages.dedup.holdout import Holdout
-from dasktok.stages.dedup.stage import Dedup
+from dasktok.stages.dedup import Dedup
+from dasktok.stages.holdout import Holdout
 from dasktok.stages.limit import Cut, Limit
 from dasktok.stages.load.stage import Load
-from dasktok.stages.mix.stage import Mix
-from dasktok.stages.pack.stage import Pack
+from dasktok.stages.mix import Mix
+from dasktok.stages.pack import Pack
+from dasktok.stages.shards import ShardSet
 from dasktok.stages.shuffle import Shuffle
 from dasktok.stages.split import Split
+from dasktok.stages.tokenize.prepare import Loading, Prepared
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stages.write.mover import moving
 from dasktok.stages.write.stage import Write, Written

@@ -18,8 +18,8 @@ pytest_plugins = [
 WHOLE_FOLDERS = ("buckets", "engines", "releases", "tokenizers")
 # These begin first, so that no process is left alone with one at the end. Some mostly wait, and others compute.
 LONGEST = (
-    *("clusters/test_slurm", "oracle", "releases", "tokenizers", "execution/test_stalls", "buckets", "engines"),
-    *("progress/test_in_browser", "notebooks/test_notebooks", "survival/test_kills", "notebooks/test_jupyterlab"),
+    *("clusters/test_slurm", "oracle", "releases", "tokenizers", "clusters/test_stalls", "buckets", "engines"),
+    *("display/test_in_browser", "notebooks/test_notebooks", "survival/test_kills", "notebooks/test_jupyterlab"),
     *("stages/test_against_model", "stages/test_order", "workspace/test_resume", "clusters/test_srun"),
     "clusters/test_workers",
 )

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 import dasktok
-from dasktok import keywords
 from dasktok.calling import for_python
 from dasktok.cli.parser import parse
-from dasktok.job import MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS
+from dasktok.options import MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, keywords
 from tests.support.jobs import make_texts, write_jsonl
 from tools.keywords import source
 
@@ -44,7 +43,7 @@ def test_errors_and_warnings_are_spelt_for_their_caller(tokenize, client, small_
         tokenize(source, shuffle=True)
     with pytest.raises(dasktok.DasktokError, match="Add overwrite=True to replace it"):
         dasktok.submit(source, tokenizer=small_tokenizer, output_prefix="out/data", client=client).result()
-    with pytest.raises(dasktok.UsageError, match=r"^Give one of `doc` and `token`"):
+    with pytest.raises(dasktok.UsageError, match=r"^Give one of `doc`, `token` and `pack`"):
         dasktok.show(data)
     command, given = parse(["show", "out/data"])
     with pytest.raises(dasktok.UsageError, match=r"^Give one of --doc and --token"):

@@ -13,10 +13,10 @@ from distributed import Client, Worker
 
 import dasktok
 from dasktok.clusters import dask_internals
-from dasktok.clusters.batch.settings import jobqueue_class
+from dasktok.clusters import dask_internals as task_internals
+from dasktok.clusters.batch_jobs import jobqueue_class
+from dasktok.display import page as dashboard_internals
 from dasktok.engines import choice
-from dasktok.execution import dask_internals as task_internals
-from dasktok.progress import dashboard_internals
 from tests.support.jobs import cli, loopback_cluster, make_texts, write_jsonl
 
 # By the module that uses them. A name is followed by the parameters that dasktok relies on, or by the attributes

@@ -9,20 +9,20 @@ import numpy as np
 import pytest
 
 import dasktok
-from dasktok.clusters.in_process import in_process
+from dasktok.clusters.local import in_process
 from dasktok.kernel.loading import load as load_kernel
-from dasktok.planning import partitions
-from dasktok.row_steps import lengths
-from dasktok.shards import fields
 from dasktok.sources import listing
 from dasktok.sources.readers import columnar, delimited, json_rows, json_texts, jsonl, parquet, text
-from dasktok.stages.dedup import keys
+from dasktok.stages import dedup as keys
+from dasktok.stages import limit as lengths
+from dasktok.stages import pack as windows
+from dasktok.stages import sort as passes
 from dasktok.stages.load import task as loading
-from dasktok.stages.mix.draws import Draw
-from dasktok.stages.pack import windows
-from dasktok.stages.sort import passes
+from dasktok.stages.mix import Draw
+from dasktok.stages.shards import fields
+from dasktok.stages.tokenize import prepare as partitions
 from dasktok.stages.tokenize import task as tokenizing
-from dasktok.stages.write import layout
+from dasktok.stages.write import index as layout
 from tests.sources.reading import encoded, write
 from tests.support.jobs import make_texts
 

@@ -1,11 +1,11 @@
-"""Prints `dasktok/keywords.py`, for `make keywords`. An editor runs no code, so it needs the keywords spelt out."""
+"""Prints `dasktok/options/keywords.py`, for `make keywords`. An editor runs no code, so it needs them spelt out."""
 
 import inspect
 from collections.abc import Iterable, Mapping
 
-from dasktok.job import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
-from dasktok.job.settings import MERGE_INPUT
-from dasktok.trainers.api import stream_examples
+from dasktok.dataset.inspect import stream_examples
+from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
+from dasktok.options.settings import MERGE_INPUT
 
 HEAD = '''"""The public functions' keywords, for editors. `make keywords` writes this file from `job/groups.py`."""
 

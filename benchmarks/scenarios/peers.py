@@ -15,7 +15,7 @@ from benchmarks.findings import MULTIPLE, SECONDS, Finding, Spread, equal
 from benchmarks.makers import MAKERS
 from benchmarks.measure import Measurement, measure
 from benchmarks.peers.environment import peer_python
-from dasktok.job import TextOptions
+from dasktok.options import TextOptions
 from dasktok.stages.write.tokenizer_folder import from_ranks
 from dasktok.tokenizers import load_tokenizer
 from dasktok.tokenizers.ranks import Tiktoken

@@ -12,7 +12,7 @@ import dasktok
 from benchmarks.bench import Bench
 from benchmarks.findings import Finding
 from benchmarks.measure import measure
-from dasktok.reading.find import Search
+from dasktok.dataset.find import Search
 from tests.support import servers
 from tests.support.oracles import PYTHON
 from tests.support.places import S3Bucket

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dasktok.chat.chat import Chat
+from dasktok.chat.documents import Chat
 from dasktok.chat.rows import rows_of
 from dasktok.errors import TokenizerError, UsageError
-from dasktok.job import ChatOptions
+from dasktok.options import ChatOptions
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.loading import LoadedTokenizer
 

@@ -9,11 +9,9 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from dasktok.chat import trace
 from dasktok.chat.documents import Message, OverLimit, Span, Unrenderable
-from dasktok.chat.sandbox import Sandbox, budget
-from dasktok.chat.trace import OUTPUT, Output, Untraceable
-from dasktok.tokens import running_total
+from dasktok.chat.sandbox import OUTPUT, Output, Sandbox, Untraceable, Watched, budget, loop_and_tail
+from dasktok.core.arrays import running_total
 
 Variables = Mapping[str, Any]  # a row's own, `tools` among them
 Prefixes = Callable[[int, bool], str]  # the text of so many messages, with or without the generation prompt
@@ -33,7 +31,7 @@ class ChatTemplate:
         self._variables = {**environment.globals, "documents": None, "tools": None, **variables}
         self._whole = environment.limited(tree)
         self._traced: tuple[jinja2.Template, dict[bool, str]] | None = None
-        if not self.is_tagged and (parts := trace.loop_and_tail(environment.parse(source))):
+        if not self.is_tagged and (parts := loop_and_tail(environment.parse(source))):
             loop, tail = map(environment.limited, parts)
             with contextlib.suppress(Unrenderable):  # each row will meet the same error, and report it
                 self._traced = loop, {prompt: self._run(tail, [], {}, prompt).text for prompt in (False, True)}
@@ -55,7 +53,7 @@ class ChatTemplate:
         if self._traced and variables.keys() <= {"tools"}:
             loop, tails = self._traced
             with unless_refused(), contextlib.suppress(Untraceable):  # a real rendering will tell whose fault it is
-                output = self._run(loop, trace.Watched(messages, output := Output()), variables, False, output)
+                output = self._run(loop, Watched(messages, output := Output()), variables, False, output)
                 text, ends = output.text, output.ends()
                 ends[len(messages)] = len(text)
 

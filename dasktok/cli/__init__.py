@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from types import FrameType
 
 from dasktok.cli.parser import parse
+from dasktok.core.process import STOP_SIGNALS
 from dasktok.errors import DasktokError, UsageError
-from dasktok.signals import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ CLEAN_UP_SECONDS = 30
 def main(arguments: Sequence[str] | None = None) -> int:
     command, given = parse(sys.argv[1:] if arguments is None else arguments)
 
-    from dasktok.progress.console import console_logging
+    from dasktok.display.console import console_logging
 
     _interrupt_on_signals()
     with console_logging():

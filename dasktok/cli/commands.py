@@ -7,23 +7,23 @@ from collections.abc import Callable
 from typing import Any
 
 from dasktok.cli.megatron import translated
-from dasktok.job import Job, make_job, make_merge_job
+from dasktok.options import Job, make_job, make_merge_job
 
 
 def tokenize(given: dict[str, Any]) -> int:
     from dasktok.cli.head_start import head_start
-    from dasktok.step import Step
+    from dasktok.core.process import Step
 
     job, step = make_job(translated(given)), Step.here()
     with contextlib.nullcontext() if step and step.rank else head_start(job) as loading:
-        from dasktok import launch
+        from dasktok.run import launch
 
         run = launch.detach if job.cluster.detach else launch.run
         return _lead_or_serve(job, lambda client: run(job, client, None, loading))
 
 
 def merge(given: dict[str, Any]) -> int:
-    from dasktok import launch
+    from dasktok.run import launch
 
     job = make_merge_job(given.pop("datasets"), given)
     return _lead_or_serve(job, lambda client: launch.run(job, client))
@@ -32,7 +32,7 @@ def merge(given: dict[str, Any]) -> int:
 def _lead_or_serve(job: Job, run: Callable[[Any], Any]) -> int:
     """Under srun, the first task runs the job, and the others are its workers."""
     from dasktok.clusters.srun import leading, serve
-    from dasktok.step import Step
+    from dasktok.core.process import Step
 
     step = Step.here()
     as_one_cluster = step if job.cluster.kind == "local" and not job.cluster.detach else None
@@ -46,7 +46,7 @@ def _lead_or_serve(job: Job, run: Callable[[Any], Any]) -> int:
 
 
 def plan(given: dict[str, Any]) -> int:
-    from dasktok.preflight import forecast_job
+    from dasktok.run.runner import forecast_job
 
     job = make_job(translated(given))
     _print(forecast_job(job), job.display.json)
@@ -54,7 +54,7 @@ def plan(given: dict[str, Any]) -> int:
 
 
 def stage(given: dict[str, Any]) -> int:
-    from dasktok import launch
+    from dasktok.run import launch
 
     job = make_job(translated(given))
     _print(launch.run_staging(job), job.display.json)
@@ -62,8 +62,8 @@ def stage(given: dict[str, Any]) -> int:
 
 
 def inspect(given: dict[str, Any]) -> int:
+    from dasktok.dataset.inspect import stream_examples
     from dasktok.errors import printable
-    from dasktok.trainers.api import stream_examples
 
     as_json = given.pop("json")
     for example in stream_examples(**given):
@@ -85,8 +85,8 @@ def calling(name: str) -> Callable[[dict[str, Any]], int]:
 
 
 def _print(result: Any, as_json: bool) -> None:
+    from dasktok.display.console import was_shown
     from dasktok.errors import printable
-    from dasktok.progress.console import was_shown
 
     if not as_json and getattr(result, "warnings", None):
         result = dataclasses.replace(result, warnings=[each for each in result.warnings if not was_shown(each)])

@@ -17,8 +17,8 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any
 
-from dasktok.job import Job
-from dasktok.signals import STOP_SIGNALS
+from dasktok.core.process import STOP_SIGNALS
+from dasktok.options import Job
 
 # What a worker would import for itself. The last one also sets the collector right for the processes forked from it.
 PRELOADED = ["dasktok.stages.tokenize.task", "distributed.nanny", "dasktok.cli.preloaded"]
@@ -35,7 +35,7 @@ def head_start(job: Job) -> Iterator[Callable[[], Any] | None]:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
     forks_workers = job.cluster.kind == "local" and not job.cluster.detach and _start_forkserver()
-    importlib.import_module("dasktok.planning.prepare")  # before the fork, as both processes need it
+    importlib.import_module("dasktok.stages.tokenize.prepare")  # before the fork, as both processes need it
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     loader = context.Process(target=_load, args=(job, ours, theirs), daemon=True)
@@ -57,7 +57,7 @@ def _load(job: Job, unused: Connection, result: Connection) -> None:
         signal.signal(number, signal.SIG_DFL)
     # On any failure the driver loads the tokenizer itself, and says what is wrong.
     with contextlib.suppress(Exception):
-        from dasktok.planning.prepare import completed, job_tokenizer
+        from dasktok.stages.tokenize.prepare import completed, job_tokenizer
 
         result.send(job_tokenizer(completed(job)))
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.cli import commands, megatron
-from dasktok.job import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS
-from dasktok.job.option import Option, as_flag, suggestion, switch
+from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS
+from dasktok.options.option import Option, as_flag, suggestion, switch
 from dasktok.version import __version__
 
 Handler = Callable[[dict[str, Any]], int]

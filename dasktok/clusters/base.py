@@ -1,4 +1,4 @@
-"""What the pipeline needs from any cluster. A cluster may serve several runs."""
+"""What the pipeline needs from any cluster, and worker plugins that last as long as one run."""
 
 import contextlib
 import logging
@@ -7,26 +7,63 @@ import re
 import resource
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from distributed import SchedulerPlugin
+
 from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, remove_worker
+from dasktok.display.figures import QueueState
 from dasktok.errors import ClusterError, UsageError
-from dasktok.progress.figures import QueueState
 from dasktok.stores import redacted
 from dasktok.stores.urls import WEB_SCHEMES, scheme_of
 
+REGISTERING_TRIES = 3
+ANSWER_SECONDS = 5
 log = logging.getLogger(__name__)
-
 # Imported by each worker that dasktok starts, before its first task.
 WORKER_SETUP = "dasktok.clusters.worker_setup"
 # Every death of a worker then reaches the driver, which can tell a lost job from a task that kills.
 SCHEDULER_OPTIONS = {"allowed_failures": 0}
 DEATH_TIMEOUT = 300  # seconds for a worker to start, which imports from a cold shared file system can take
 FILES_PER_WORKER = 3  # connections that the scheduler holds open
-
 LOOK_SECONDS = 1.0
 SILENCE_SECONDS = 20.0
+
+
+class _Sweeper(SchedulerPlugin):
+    """Removes a worker plugin when its client leaves, or later workers would get a dead run's credentials."""
+
+    def __init__(self, client: str, plugin: str) -> None:
+        self.name, self._client, self._plugin = f"{plugin}-sweeper", client, plugin
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.loop.add_callback(self._sweep, scheduler)
+
+    async def _sweep(self, scheduler: Any) -> None:
+        with contextlib.suppress(Exception):
+            scheduler.remove_plugin(self.name)
+            await scheduler.unregister_worker_plugin(None, self._plugin)
+
+
+@contextlib.contextmanager
+def plugged_in(client: Any, plugin: Any) -> Iterator[None]:
+    sweeper = _Sweeper(client.id, plugin.name)
+    client.register_plugin(sweeper)
+    try:
+        for _ in range(REGISTERING_TRIES - 1):
+            with contextlib.suppress(OSError):  # Dask fails the whole call if one worker dies meanwhile
+                client.register_plugin(plugin)
+                break
+        else:
+            client.register_plugin(plugin)
+        yield
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
+            client.unregister_scheduler_plugin(sweeper.name)
+            # This waits for every worker's answer, and a frozen one gives none.
+            client.sync(client.unregister_worker_plugin, plugin.name, callback_timeout=ANSWER_SECONDS)
 
 
 class Cluster:

@@ -5,12 +5,11 @@ import shlex
 import sys
 from dataclasses import dataclass
 
-from dasktok.clusters.batch.commands import Slurm
-from dasktok.clusters.batch.jobs import script_for
-from dasktok.clusters.batch.settings import job_settings, make_log_directory
+from dasktok.clusters.batch_commands import Slurm
+from dasktok.clusters.batch_jobs import job_settings, make_log_directory, script_for
+from dasktok.core.markup import Shown
 from dasktok.errors import ClusterError, UsageError
-from dasktok.job import OPTIONS, Job
-from dasktok.markup import Shown
+from dasktok.options import OPTIONS, Job
 
 DRIVER_MEMORY = "2G"
 JOB_NAME = "dasktok-driver"

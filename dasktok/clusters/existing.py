@@ -10,9 +10,9 @@ from distributed.deploy import Cluster as DaskCluster
 
 from dasktok.clusters.base import Cluster, allow_open_files, through_jupyterhub
 from dasktok.clusters.dask_internals import OwnCluster, adaptive_maximum
+from dasktok.core.units import counted
 from dasktok.errors import ClusterError, UsageError
 from dasktok.stores import is_private
-from dasktok.units import counted
 
 log = logging.getLogger(__name__)
 

@@ -1,21 +1,22 @@
-"""Worker processes on this machine."""
+"""Workers on this machine: processes, or for memory:// threads of this process."""
 
 import contextlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
 from dasktok.clusters.base import SCHEDULER_OPTIONS, WORKER_SETUP, Cluster, allow_open_files
 from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, QuietNanny
-from dasktok.errors import ClusterError
-from dasktok.progress.dashboard_internals import defer_dashboard
-from dasktok.units import counted
+from dasktok.core.units import counted
+from dasktok.display.page import defer_dashboard
+from dasktok.errors import ClusterError, UsageError
 
 START_SECONDS = 180.0
 
@@ -95,3 +96,21 @@ class Local(Cluster):
                 "processes: try fewer --workers."
             )
         super()._without_workers(seconds)
+
+
+@contextlib.contextmanager
+def in_process(kind: str, client: Any) -> Iterator[Any]:
+    """The user's client if its workers are threads of this process, or else one such worker."""
+    if client is None and kind == "local":
+        options = {"processes": False, "worker_class": Worker, "memory_limit": 0}
+        with local_cluster(**options) as cluster, Client(cluster, set_as_default=False) as own:
+            cluster.scale(1)
+            own.wait_for_workers(1)
+            yield own
+    elif isinstance(client, Client) and client.scheduler.address.startswith("inproc://"):
+        yield client
+    else:
+        raise UsageError(
+            "memory:// lives in this process, where this cluster's workers cannot see it. Name no cluster, or give "
+            "client=Client(processes=False), or use a disk or a bucket."
+        )

@@ -19,10 +19,10 @@ from distributed import Client, Security
 
 from dasktok.clusters.base import DEATH_TIMEOUT, WORKER_SETUP, allow_open_files
 from dasktok.clusters.dask_internals import LOOPBACK, QuietNanny, quiet_dask
-from dasktok.clusters.keys import keys_in, throwaway_keys
 from dasktok.clusters.local import local_cluster
+from dasktok.clusters.security import keys_in, throwaway_keys
+from dasktok.core.process import Step
 from dasktok.errors import ClusterError
-from dasktok.step import Step
 
 log = logging.getLogger(__name__)
 

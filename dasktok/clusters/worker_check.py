@@ -13,9 +13,8 @@ from typing import Any
 
 from distributed import Reschedule, WorkerPlugin, get_worker
 
-from dasktok.clusters.base import Cluster
+from dasktok.clusters.base import Cluster, plugged_in
 from dasktok.clusters.dask_internals import report_status
-from dasktok.clusters.plugins import plugged_in
 from dasktok.errors import StoreError
 from dasktok.stores import Missing, current_access, redacted, store_for
 from dasktok.version import __version__

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import running_total
 from dasktok.tokenizers.backend import BYTE_CHARACTERS, Backend
-from dasktok.tokens import running_total
 
 Span = tuple[int, int]
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dasktok.core.arrays import Cell
 from dasktok.errors import UsageError
-from dasktok.job import TextOptions, suggestion
-from dasktok.tokens import Cell
+from dasktok.options import TextOptions, suggestion
 
 # Punkt's languages, which Megatron names in full, and their codes, which sentencex takes.
 CODES = {

@@ -1,8 +1,7 @@
 """How each trainer lays tokens out, and the files that dasktok keeps beside them."""
 
-from dasktok.formats.base import Content, Entries, Extent, Format, Index, Inputs, Listed, Vocabulary
+from dasktok.formats.base import Content, Entries, Extent, Format, Handover, Index, Inputs, Listed, Portion, Vocabulary
 from dasktok.formats.datatrove import Datatrove
-from dasktok.formats.handover import Handover, Portion
 from dasktok.formats.litdata import Litdata
 from dasktok.formats.llmc import Llmc
 from dasktok.formats.mds import Mds

@@ -1,4 +1,4 @@
-"""What a trainer's format must say about itself."""
+"""What a format must say about itself, how its ids are read back, and what a trainer is told about a dataset."""
 
 import abc
 import glob
@@ -6,18 +6,144 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.formats.data import BareIds, Data
-from dasktok.formats.handover import Handover
-from dasktok.stores import Piece
+from dasktok.core.markup import python_quoted
+from dasktok.errors import DatasetError
+from dasktok.stores import Entry, Piece, View, store_for
 
+MASK_ENDING = ".mask"  # one byte, 0 or 1, for each token
 # A file as the things that it is made of, in order: bytes at hand, and ranges already in the store.
 Content = Sequence[bytes | Piece]
 _ADDRESS = re.compile(r"(?<![\w.:/-])/[\w.%/*?\[\]-]+")  # an absolute path or a pattern that needs no quoting
+
+
+class Data(Protocol):
+    """A token file as it lies in the store, read only where it is looked at. Threads may share it."""
+
+    def ids(self, start: int, stop: int) -> NDArray[np.integer]: ...
+
+    def mask(self, start: int, stop: int) -> NDArray[np.bool_]:
+        """Only where the dataset has one."""
+
+    def check(self, tokens: int) -> None:
+        """Raise unless the file has room for exactly this many, as far as a quick look tells."""
+
+
+def existing(url: str) -> Entry:
+    if not (entry := store_for(url).stat(url)):
+        raise DatasetError(f"{url} does not exist.")
+    return entry
+
+
+def check_size(url: str, size: int) -> None:
+    if (found := existing(url).size) != size:
+        raise DatasetError(f"{url} has {found:,} bytes, and its index calls for {size:,}.")
+
+
+class BareIds:
+    """Ids back to back, from the byte `start` on. A mask lies in a file of its own."""
+
+    def __init__(self, stem: str, ending: str, dtype: np.dtype, start: int = 0) -> None:
+        self._stem, self._url, self._dtype, self._start = stem, stem + ending, dtype, start
+
+    @cached_property
+    def _ids(self) -> View:
+        return store_for(self._url).view(self._url)
+
+    @cached_property
+    def _mask(self) -> View:
+        return store_for(self._url).view(self._stem + MASK_ENDING)
+
+    def ids(self, start: int, stop: int) -> NDArray[np.integer]:
+        width = self._dtype.itemsize
+        return np.frombuffer(self._ids(self._start + start * width, (stop - start) * width), self._dtype)
+
+    def mask(self, start: int, stop: int) -> NDArray[np.bool_]:
+        return np.frombuffer(self._mask(start, stop - start), np.uint8) != 0
+
+    def check(self, tokens: int) -> None:
+        check_size(self._url, self._start + tokens * self._dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Portion:
+    """A dataset as a trainer is given it."""
+
+    name: str
+    tokens: Mapping[str, int]  # by stem
+    share: float | None = None  # None leaves it to the number of tokens
+    epochs: float | None = None
+    split: str | None = None
+    valid_tokens: Mapping[str, int] = field(default_factory=dict)  # of the side that goes with a `train` split
+    shuffled: bool = False
+    tokenizer: str | None = None  # the name that its files record
+
+    @property
+    def total(self) -> int:
+        return sum(self.tokens.values())
+
+
+@dataclass(frozen=True)
+class Handover:
+    """One dataset, or those of a blend. From `options` on, another tool's files leave the fields unset."""
+
+    portions: Sequence[Portion]
+    dtype: np.dtype
+    content_hash: str  # changes whenever a file does, so a trainer's cache that is named by it is never stale
+    longest: Callable[[], int]  # a length that no document exceeds. It may read every index
+    options: Mapping[str, Any] = field(default_factory=dict)  # of the job that made the first
+    vocab_size: int | None = None
+    eod_id: int | None = None
+    pretrained: str | None = None  # the hub name or folder that the job was given, if it was given one
+    tokenizer_folder: str | None = None  # the address of `P.tokenizer/`, if there is one
+    masked: bool = False
+    pack_length: int | None = None
+
+    @property
+    def stems(self) -> list[str]:
+        return [stem for portion in self.portions for stem in portion.tokens]
+
+    @property
+    def valid_stems(self) -> list[str]:
+        return [stem for portion in self.portions for stem in portion.valid_tokens]
+
+    @property
+    def scheme(self) -> str | None:
+        """Of the first store that is not a disk."""
+        return next((stem.partition("://")[0] for stem in self.stems if not stem.startswith("/")), None)
+
+    @property
+    def shares(self) -> list[float]:
+        whole = sum(portion.total for portion in self.portions)
+        return [portion.share or portion.total / whole for portion in self.portions]
+
+    @property
+    def tokenizer(self) -> str | None:
+        """What `AutoTokenizer.from_pretrained` is given to load the tokenizer that made the ids."""
+        if not (folder := self.tokenizer_folder):
+            return self.pretrained
+        return folder if folder.startswith("/") else f"tokenizer-{self.content_hash}"
+
+    def needs_tokenizer_copy(self) -> list[str]:
+        """A comment, if the tokenizer's folder lies in a store from which `transformers` cannot load it."""
+        if not self.tokenizer_folder or self.tokenizer == self.tokenizer_folder:
+            return []
+        return [f"# First copy the folder {python_quoted(self.tokenizer_folder)} to {self.tokenizer}."]
+
+    def needs_copy(self, trainer: str, *schemes: str) -> list[str]:
+        """A comment, if the files lie in a store other than a disk and these."""
+        if self.scheme in (None, *schemes):
+            return []
+        return [f"# {trainer} cannot read {self.scheme}:// addresses: copy the files to a disk, and name the copies."]
+
+
+def folder_of(stem: str) -> str:
+    return stem.rpartition("/")[0]
 
 
 @dataclass(frozen=True, slots=True)

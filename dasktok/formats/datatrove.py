@@ -12,12 +12,20 @@ from typing import Any
 import humanize
 import numpy as np
 
+from dasktok.core.markup import python_quoted, yaml_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Content, Entries, Extent, Format, Vocabulary, side_folder
-from dasktok.formats.data import existing
-from dasktok.formats.ends import EndsIndex, packed_ends, unsigned_type
-from dasktok.formats.handover import Handover, folder_of
-from dasktok.markup import python_quoted, yaml_quoted
+from dasktok.formats.base import (
+    Content,
+    Entries,
+    Extent,
+    Format,
+    Handover,
+    Vocabulary,
+    existing,
+    folder_of,
+    side_folder,
+)
+from dasktok.formats.rows import EndsIndex, packed_ends, unsigned_type
 from dasktok.stores import Missing, store_for
 
 

@@ -12,12 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from dasktok.formats.base import Listed, side_folder
-from dasktok.formats.data import BareIds
-from dasktok.formats.handover import Handover, folder_of
+from dasktok.core.markup import shell_quoted
+from dasktok.core.stored import hashed
+from dasktok.formats.base import BareIds, Handover, Listed, folder_of, side_folder
 from dasktok.formats.rows import RowFormat, Rows, offsets_header
-from dasktok.markup import shell_quoted
-from dasktok.stored import hashed
 from dasktok.stores import store_for
 
 # As litdata 0.2.59 writes it, which litgpt pins. Later versions read it too.

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dasktok.core.markup import shell_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Extent, file_pattern
-from dasktok.formats.data import BareIds
-from dasktok.formats.ends import EndsFormat, unsigned_type
-from dasktok.formats.handover import Handover
-from dasktok.markup import shell_quoted
+from dasktok.formats.base import BareIds, Extent, Handover, file_pattern
+from dasktok.formats.rows import EndsFormat, unsigned_type
 from dasktok.stores import store_for
 
 HEADER = struct.Struct("<3i1012x")

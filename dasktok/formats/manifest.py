@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from dasktok.core.ledger import Changes, Ledger, StageCounts
+from dasktok.core.stored import Unreadable, decode, encode
 from dasktok.errors import DatasetError, StoreError
-from dasktok.ledger import Changes, Ledger, StageCounts
-from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, store_for
 
 ENDING = ".manifest.json"

@@ -15,14 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import running_total
+from dasktok.core.markup import yaml_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Listed, side_folder
-from dasktok.formats.data import check_size
-from dasktok.formats.handover import Handover, folder_of
+from dasktok.formats.base import Handover, Listed, check_size, folder_of, side_folder
 from dasktok.formats.rows import INT32, RowFormat, Rows, offsets_header, read_offsets
-from dasktok.markup import yaml_quoted
 from dasktok.stores import store_for
-from dasktok.tokens import running_total
 
 CONFIG = {
     "column_encodings": ["ndarray:int32"],

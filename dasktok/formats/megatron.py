@@ -17,13 +17,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import running_total
+from dasktok.core.markup import shell_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Content, Entries, Extent, Format, Vocabulary
-from dasktok.formats.handover import Handover, Portion
-from dasktok.job import as_flags
-from dasktok.markup import shell_quoted
+from dasktok.formats.base import Content, Entries, Extent, Format, Handover, Portion, Vocabulary
+from dasktok.options import as_flags
 from dasktok.stores import store_for
-from dasktok.tokens import running_total
 
 HEADER = struct.Struct("<9sQBQQ")
 MAGIC, VERSION = b"MMIDIDX\0\0", 1

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.formats.base import file_pattern
-from dasktok.formats.handover import Handover
+from dasktok.core.markup import python_quoted
+from dasktok.formats.base import Handover, file_pattern
 from dasktok.formats.parquet import Parquet
 from dasktok.formats.rows import INT32, Rows
-from dasktok.markup import python_quoted
 
 
 class MegatronBridge(Parquet):

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dasktok.core.markup import shell_quoted
 from dasktok.errors import UsageError
-from dasktok.formats.base import Listed
-from dasktok.formats.ends import EndsFormat
-from dasktok.formats.handover import Handover, folder_of
-from dasktok.markup import shell_quoted
+from dasktok.formats.base import Handover, Listed, folder_of
+from dasktok.formats.rows import EndsFormat
 
 GPT2_IDS = 50_257
 

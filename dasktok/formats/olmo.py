@@ -18,13 +18,11 @@ from typing import Any
 
 import numpy as np
 
+from dasktok.core.markup import python_quoted, yaml_quoted
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats.base import Content, Entries, Extent, Format, Vocabulary
-from dasktok.formats.data import MASK_ENDING, existing
-from dasktok.formats.ends import EndsIndex, bounds_of, packed_ends, unsigned_type
-from dasktok.formats.handover import Handover, Portion
+from dasktok.formats.base import MASK_ENDING, Content, Entries, Extent, Format, Handover, Portion, Vocabulary, existing
 from dasktok.formats.origins import BLOCK
-from dasktok.markup import python_quoted, yaml_quoted
+from dasktok.formats.rows import EndsIndex, bounds_of, packed_ends, unsigned_type
 from dasktok.stores import Entry, store_for
 
 SCANNED_AT_ONCE = 32 << 20

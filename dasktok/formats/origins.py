@@ -18,10 +18,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import running_total
 from dasktok.errors import DatasetError
 from dasktok.formats.base import Content, Entries
 from dasktok.stores import View
-from dasktok.tokens import running_total
 
 ENDING = ".sources"
 MAGIC = b"DTKSRC\0\1"

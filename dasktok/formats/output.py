@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasktok.core.units import readable_size
 from dasktok.errors import UsageError
-from dasktok.formats import FORMATS, Format, origins
+from dasktok.formats import FORMATS, origins
+from dasktok.formats.base import Format
 from dasktok.stores import store_for
-from dasktok.units import readable_size
 
 PACKS_ENDING = ".packs"  # a byte for each document: 1 if it starts a pack
 # What follows the prefix in a token file's stem, in the formats that have names of their own, and in any format.

@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import IGNORED, running_total
+from dasktok.core.markup import python_quoted, yaml_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import file_pattern
-from dasktok.formats.data import existing
-from dasktok.formats.handover import Handover
+from dasktok.formats.base import Handover, existing, file_pattern
 from dasktok.formats.rows import INT32, RowFormat, Rows
-from dasktok.markup import python_quoted, yaml_quoted
 from dasktok.stores import store_for
 from dasktok.stores.ranges import RangeFile
-from dasktok.tokens import IGNORED, running_total
 
 # A row group has the rows that begin within one such stretch of the file. Reading a token decodes its whole group.
 GROUP_TOKENS = 1 << 17

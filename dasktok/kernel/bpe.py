@@ -16,8 +16,7 @@ from dasktok.kernel.machine import (
     store,
     u8,
 )
-from dasktok.kernel.memo import WORD, recall, remember
-from dasktok.kernel.tables import longest_match, merge_row
+from dasktok.kernel.tables import WORD, longest_match, merge_row, recall, remember
 
 BYTE_LEVEL = Family.BYTE_LEVEL.value
 LOW = 0xFFFFFFFF  # two numbers share an int64

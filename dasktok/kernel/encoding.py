@@ -27,9 +27,18 @@ from dasktok.kernel.machine import (
     store,
     u8,
 )
-from dasktok.kernel.memo import IN_ARENA, MOST_IDS, PIECE, from_arena, key_of, line_of, remember, slot_of
 from dasktok.kernel.subwords import encode_by_trie
-from dasktok.kernel.tables import longest_match
+from dasktok.kernel.tables import (
+    IN_ARENA,
+    MOST_IDS,
+    PIECE,
+    from_arena,
+    key_of,
+    line_of,
+    longest_match,
+    remember,
+    slot_of,
+)
 
 WINDOW = 512  # bytes, whose pieces' slots are fetched from memory together
 SPACE = 0x20

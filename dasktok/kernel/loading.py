@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
+from dasktok.core.stored import hashed
 from dasktok.errors import DasktokError
 from dasktok.kernel.frame import Entry, Frame
-from dasktok.stored import hashed
 from dasktok.tokenizers import cache
 
 

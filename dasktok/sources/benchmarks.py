@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from dasktok.core.units import counted, readable_size
 from dasktok.errors import DasktokError, InputError, UsageError
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 from dasktok.sources.files import Source
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.column_errors import listed
@@ -19,7 +20,6 @@ from dasktok.sources.readers.values import ABSENT, Row, lookup
 from dasktok.sources.resolution import resolve
 from dasktok.sources.staged import input_record
 from dasktok.stores import absolute, redacted, store_for
-from dasktok.units import counted, readable_size
 
 log = logging.getLogger(__name__)
 

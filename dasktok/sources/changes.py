@@ -1,7 +1,7 @@
 """Noticing an input that changes while it is being tokenized."""
 
 from dasktok.errors import InputError
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 from dasktok.sources.files import InputFile, Source
 from dasktok.sources.resolution import resolve
 from dasktok.stores import store_for

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dasktok.ledger import StageCounts
+from dasktok.core.ledger import StageCounts
 from dasktok.stores import Entry, redacted
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")

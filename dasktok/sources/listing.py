@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from dasktok.core.ledger import Changes, StageCounts
 from dasktok.errors import InputError
-from dasktok.ledger import Changes, StageCounts
 from dasktok.sources import unnamed
 from dasktok.sources.files import InputFile, Source, named_as_compressed, named_as_data
 from dasktok.sources.own_files import OwnFiles

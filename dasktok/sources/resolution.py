@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 
 from dasktok.errors import InputError, UsageError
-from dasktok.job import InputOptions, as_flag, suggestion
+from dasktok.options import InputOptions, as_flag, suggestion
 from dasktok.sources import listing
 from dasktok.sources.files import InputFile, Source
 from dasktok.sources.huggingface import resolution as huggingface

@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
+from dasktok.core.stored import Unreadable, decode, encode
 from dasktok.errors import InputError, StoreError
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 from dasktok.sources.files import InputFile, Source
-from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, absolute, redacted, store_for, unpinned
 from dasktok.stores.retries import optional
 

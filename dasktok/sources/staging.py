@@ -11,21 +11,21 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dasktok.core.markup import Shown
+from dasktok.core.stored import Unreadable, decode, encode
+from dasktok.core.units import counted, readable_size
+from dasktok.display.tracker import Tracker
 from dasktok.errors import InputError, StoreError, TokenizerError, UsageError
-from dasktok.job import Job, TextOptions
-from dasktok.markup import Shown
-from dasktok.progress.tracker import Tracker
+from dasktok.options import Job, TextOptions
 from dasktok.sources import staged
 from dasktok.sources.benchmarks import resolve_benchmark
 from dasktok.sources.changes import check_version
 from dasktok.sources.files import InputFile, Source
 from dasktok.sources.resolution import is_remote, resolve_original
 from dasktok.sources.staged import Copy, StageRecord
-from dasktok.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, ThreadPool, redacted, store_for
 from dasktok.tokenizers import load_tokenizer
 from dasktok.tokenizers.pretrained import downloaded_files
-from dasktok.units import counted, readable_size
 
 log = logging.getLogger(__name__)
 

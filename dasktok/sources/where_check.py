@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dasktok.errors import InputError, UsageError
-from dasktok.job import suggestion
+from dasktok.options import suggestion
 from dasktok.sources.files import InputFile
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.column_errors import listed

@@ -11,23 +11,23 @@ from typing import Any, Self
 import numpy as np
 
 from dasktok.chat.documents import doubts
+from dasktok.core.arrays import running_total
+from dasktok.core.stored import fingerprint
+from dasktok.core.units import counted
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats.manifest import ENDING, LIST_ENDINGS, Column, Input, Manifest, Provenance, combined_overlaps
-from dasktok.job import DatasetOptions, Job
-from dasktok.planning.prepare import Loading, Prepared
-from dasktok.row_steps import splits_late
-from dasktok.shards import Documents, Pair, ShardSet, fields, numbered_through, pairs, read_pair
+from dasktok.options import DatasetOptions, Job
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime
-from dasktok.stages.dedup.keys import Hashing
+from dasktok.stages.dedup import Hashing
+from dasktok.stages.limit import splits_late
 from dasktok.stages.load.stage import Load
-from dasktok.stages.sort.passes import sorted_shards
+from dasktok.stages.shards import Documents, Pair, ShardSet, fields, numbered_through, pairs, read_pair
+from dasktok.stages.sort import sorted_shards
 from dasktok.stages.split import Split
+from dasktok.stages.tokenize.prepare import Loading, Prepared
 from dasktok.stages.tokenize.stage import Tokenize
-from dasktok.stored import fingerprint
 from dasktok.stores import unpinned
-from dasktok.tokens import running_total
-from dasktok.units import counted
 from dasktok.workspace import Description, Identity, Plan, Workspace
 from dasktok.workspace.publishing import is_finished, standing_manifest
 

@@ -8,14 +8,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dasktok.core.ledger import Changes
 from dasktok.formats import FORMATS
-from dasktok.job import Job
-from dasktok.ledger import Changes
-from dasktok.row_steps import keeps_rows
-from dasktok.row_steps.lengths import keeping
-from dasktok.shards import Documents, PlacedShard, ShardSet, fields, pairs, size_of
-from dasktok.stages.base import Runtime
-from dasktok.stages.mapping import changed_pairs
+from dasktok.options import Job
+from dasktok.stages.base import Runtime, changed_pairs
+from dasktok.stages.limit import keeping
+from dasktok.stages.shards import Documents, PlacedShard, ShardSet, fields, pairs, size_of
+from dasktok.stages.tokenize.row_steps import keeps_rows
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from dasktok.job import Job
-from dasktok.ledger import Changes
-from dasktok.order import Order
-from dasktok.shards import Documents, ShardSet
-from dasktok.shards.fields import NUMBER
+from dasktok.core.ledger import Changes
+from dasktok.core.order import Order
+from dasktok.options import Job
 from dasktok.stages.base import Runtime
-from dasktok.stages.sort.passes import sorted_shards
+from dasktok.stages.shards import Documents, ShardSet
+from dasktok.stages.shards.fields import NUMBER
+from dasktok.stages.sort import sorted_shards
 
 
 @dataclass(frozen=True)

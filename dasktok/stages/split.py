@@ -9,14 +9,12 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dasktok.job import Job
-from dasktok.ledger import Changes
-from dasktok.shards import Documents, ShardSet, pairs
-from dasktok.shards.fields import HELD_OUT, TEXT_HASH
-from dasktok.stages.base import Runtime
-from dasktok.stages.mapping import changed_pairs
-from dasktok.texts import Texts
-from dasktok.tokens import Cell
+from dasktok.core.arrays import Cell, Texts
+from dasktok.core.ledger import Changes
+from dasktok.options import Job
+from dasktok.stages.base import Runtime, changed_pairs
+from dasktok.stages.shards import Documents, ShardSet, pairs
+from dasktok.stages.shards.fields import HELD_OUT, TEXT_HASH
 
 
 @dataclass(frozen=True)

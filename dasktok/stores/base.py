@@ -13,8 +13,8 @@ from typing import IO, Any, TypeVar, cast
 
 import fsspec
 
+from dasktok.display.scope import current_pulse
 from dasktok.errors import DasktokError, StoreError
-from dasktok.progress.pulse import current_pulse
 from dasktok.stores import failures
 from dasktok.stores.access import Settings, variable
 from dasktok.stores.failures import Denied, Missing, PastTheEnd, cut_short

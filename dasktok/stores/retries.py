@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
+from dasktok.display.scope import current_pulse
 from dasktok.errors import StoreError
-from dasktok.progress.pulse import current_pulse
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -20,8 +20,8 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
+from dasktok.core.stored import hashed
 from dasktok.errors import StoreError
-from dasktok.stored import hashed
 from dasktok.stores import store_for
 
 T = TypeVar("T")

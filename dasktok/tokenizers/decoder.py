@@ -1,6 +1,8 @@
-"""Ids back to text, from a stored spec."""
+"""From ids back to text, with the targets marked if there is a mask."""
 
-from collections.abc import Sequence
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +14,10 @@ from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.pretrained import PretrainedSpec
 from dasktok.tokenizers.ranks import Tiktoken
 from dasktok.tokenizers.specs import open_spec
+
+OPEN, CLOSE = "⟦", "⟧"
+CONTEXT = 4  # tokens before a run, enough to complete a character
+Decode = Callable[[Sequence[int]], str]
 
 
 def refuse_own_code(spec: bytes) -> None:
@@ -52,3 +58,26 @@ class Decoder:
             ids = np.where((ids >= 0) & (ids < unknown), ids.astype(np.int64), unknown)  # decoding leaves them out
         _, offsets, text = self.token_bytes.take(ids).buffers()
         return text.to_pybytes(), np.frombuffer(offsets, np.int64, len(ids) + 1)
+
+
+def shared_length(text: str, other: str) -> int:
+    """Where the two first differ."""
+    return bisect.bisect_left(range(1, len(text) + 1), True, key=lambda length: not other.startswith(text[:length]))
+
+
+def runs(decode: Decode, ids: NDArray[np.integer], mask: NDArray[np.bool_]) -> list[tuple[str, bool]]:
+    """The text of each run of targets, or of other tokens, and which it is."""
+    edges, found = [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)], []
+    for start, stop in itertools.pairwise(edges if len(ids) else ()):
+        # Alone, a run would lose its first space to a SentencePiece decoder.
+        before, text = (decode(ids[max(0, start - CONTEXT) : end].tolist()) for end in (start, stop))
+        found.append((text[shared_length(before, text) :], bool(mask[start])))
+    return found
+
+
+def marked(decode: Decode, ids: NDArray[np.integer], mask: NDArray[np.bool_]) -> str:
+    return with_marks(runs(decode, ids, mask))
+
+
+def with_marks(texts: Sequence[tuple[str, bool]]) -> str:
+    return "".join(f"{OPEN}{text}{CLOSE}" if is_target else text for text, is_target in texts)

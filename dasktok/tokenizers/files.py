@@ -1,27 +1,95 @@
-"""A tokenizer from one file. Its content tells the kind, since `tokenizer.model` names two of them."""
+"""A tokenizer from one file, whose content tells its kind, with what the makers' code adds to a rank file."""
 
 import base64
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from dasktok.errors import TokenizerError, UsageError
-from dasktok.job import TextOptions
-from dasktok.tokenizers import patterns, published, ranks, sentencepiece_model
+from dasktok.options import TextOptions
+from dasktok.tokenizers import patterns, ranks, sentencepiece_model
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.library import Opened
 from dasktok.tokenizers.probe import HARD_STRINGS
 from dasktok.tokenizers.sentencepiece_model import SentencePiece
 
+_RESERVED = "reserved_special_token"
+_TEXT, _VISION, _REASONING = (f"{part}_{_RESERVED}" for part in ("text_post_train", "vision", "reasoning"))
+# A Tekken file up to version 7 does not list them.
+TEKKEN_SPECIAL_TOKENS = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
+    *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
+    *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
+)
 _JSON = re.compile(rb"\s*\{")
 _JSON_LIST = re.compile(rb"\s*\[\s*\{")
 _RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*) +(\d+)\s*")
 _FIRST_PIECE = re.compile(rb"\n.\n", re.DOTALL)  # in protobuf
+
+
+@dataclass(frozen=True)
+class RankFile:
+    pattern: str
+    special_tokens: dict[str, int]
+    end_token: str | None
+    nfc: bool = False
+
+
+def _numbered(name: str, start: int, stop: int) -> list[str]:
+    return [f"{name}_{number}" for number in range(start, stop)]
+
+
+def _from(first_id: int, names: Iterable[str]) -> dict[str, int]:
+    return {f"<|{name}|>": number for number, name in enumerate(names, first_id)}
+
+
+_LLAMA_3 = [
+    *("begin_of_text", "end_of_text", *_numbered(_RESERVED, 0, 2), "finetune_right_pad_id", "step_id"),
+    *("start_header_id", "end_header_id", "eom_id", "eot_id", "python_tag", "image", *_numbered(_RESERVED, 2, 246)),
+]
+_LLAMA_4 = [
+    *("begin_of_text", "end_of_text", "fim_prefix", "fim_middle", "fim_suffix"),
+    *("header_start", "header_end", "eom", "eot", "step", *_numbered(_TEXT, 0, 6)),
+    *("python_start", "python_end", "finetune_right_pad", *_numbered(_TEXT, 8, 69)),
+    *("image_start", "image_end", *_numbered(_VISION, 0, 2), "tile_x_separator", "tile_y_separator"),
+    *(*_numbered(_VISION, 2, 6), "image", *_numbered(_VISION, 6, 7), "patch", *_numbered(_VISION, 7, 1048)),
+    *(*_numbered(_REASONING, 0, 8), "reasoning_thinking_start", "reasoning_thinking_end"),
+    *_numbered(_RESERVED, 0, 904),
+]
+_QWEN = ["endoftext", "im_start", "im_end", *_numbered("extra", 0, 205)]
+_CL100K = _from(100_257, ["endoftext", "fim_prefix", "fim_middle", "fim_suffix"]) | _from(100_276, ["endofprompt"])
+_O200K = _from(199_999, ["endoftext"]) | _from(200_018, ["endofprompt"])
+
+RANK_FILES = {
+    "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55": RankFile(
+        patterns.LLAMA_3, _from(128_000, _LLAMA_3), "<|end_of_text|>"
+    ),
+    "d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed": RankFile(
+        patterns.O200K, _from(200_000, _LLAMA_4), "<|end_of_text|>"
+    ),
+    "b2b1b8dfb5cc5f024bafc373121c6aba3f66f9a5a0269e243470a1de16a33186": RankFile(
+        patterns.QWEN, _from(151_643, _QWEN), "<|endoftext|>", nfc=True
+    ),
+    "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7": RankFile(
+        patterns.CL100K, _CL100K, "<|endoftext|>"
+    ),
+    "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d": RankFile(
+        patterns.O200K, _O200K, "<|endoftext|>"
+    ),
+    # p50k
+    "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069": RankFile(
+        patterns.R50K, _from(50_256, ["endoftext"]), "<|endoftext|>"
+    ),
+    "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930": RankFile(
+        patterns.R50K, _from(50_256, ["endoftext"]), "<|endoftext|>"
+    ),
+}
 
 
 class Token(msgspec.Struct):
@@ -99,14 +167,14 @@ def open_sentencepiece(data: bytes, options: TextOptions) -> Opened:
 
 
 def _rank_file(path: str, data: bytes, options: TextOptions) -> Opened:
-    known = published.RANK_FILES.get(hashlib.sha256(data).hexdigest())
+    known = RANK_FILES.get(hashlib.sha256(data).hexdigest())
     if not known and not options.tiktoken_pattern:
         raise UsageError(
             f"{path} is a tiktoken rank file, but none of the published ones, and such a file does not say how to "
             f"split a text. Give --tiktoken-pattern a regular expression or one of {', '.join(patterns.NAMED)}, and "
             "give --tokenizer-special-tokens the tokens that follow the last rank, in order."
         )
-    known = known or published.RankFile("", {}, None)
+    known = known or RankFile("", {}, None)
     tokens: dict[bytes, int] = {}
     for number, line in enumerate(data.splitlines(), 1):
         if (found := _RANK_LINE.fullmatch(line)) and (token := base64.b64decode(found[1])) not in tokens:
@@ -122,7 +190,7 @@ def _tekken(data: bytes, options: TextOptions) -> Opened:
     """Mistral's own code never finds a special token in a text."""
     file = msgspec.json.decode(data, type=_Tekken)
     listed = [token.token_str for token in sorted(file.special_tokens or (), key=lambda token: token.rank)]
-    names = options.tokenizer_special_tokens or listed or published.TEKKEN_SPECIAL_TOKENS
+    names = options.tokenizer_special_tokens or listed or TEKKEN_SPECIAL_TOKENS
     config, pattern = file.config, pattern_of(options, file.config.pattern)
     library = after_special_tokens(
         file.vocab, pattern, config.default_vocab_size, config.default_num_special_tokens, names

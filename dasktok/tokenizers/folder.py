@@ -11,9 +11,8 @@ from typing import Any
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import Manifest
 from dasktok.stores import crc32, store_for
-from dasktok.tokenizers.chat_settings import ChatSettings
+from dasktok.tokenizers.library import ChatSettings, Recipe
 from dasktok.tokenizers.loading import LoadedTokenizer
-from dasktok.tokenizers.recipe import Recipe
 
 FOLDER_ENDING = ".tokenizer"
 CONFIG_ENDING = FOLDER_ENDING + "/tokenizer_config.json"

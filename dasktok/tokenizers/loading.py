@@ -10,14 +10,12 @@ import msgspec
 
 from dasktok.errors import TokenizerError, UsageError
 from dasktok.formats import FORMATS, Format, Vocabulary
-from dasktok.job import TextOptions
+from dasktok.options import TextOptions
 from dasktok.tokenizers import cache, files, megatron_types, pretrained
 from dasktok.tokenizers.backend import Backend, encode_alike
-from dasktok.tokenizers.chat_settings import ChatSettings
-from dasktok.tokenizers.contents import contents
-from dasktok.tokenizers.library import Around, Library, Opened
+from dasktok.tokenizers.library import Around, ChatSettings, Library, Opened, Recipe
+from dasktok.tokenizers.pretrained import contents
 from dasktok.tokenizers.probe import first_difference, probe, probe_texts
-from dasktok.tokenizers.recipe import Recipe
 
 
 @dataclass(frozen=True, repr=False)

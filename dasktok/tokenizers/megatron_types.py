@@ -1,19 +1,19 @@
-"""Megatron's `--tokenizer-type`, as its newest release has each, or with `--legacy-tokenizer` as 0.14 had."""
+"""Megatron's `--tokenizer-type`, as its newest release has each, or with `--legacy-tokenizer` as up to 0.14."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from dasktok.errors import UsageError
-from dasktok.job import TextOptions
+from dasktok.errors import TokenizerError, UsageError
+from dasktok.options import TextOptions
 from dasktok.tokenizers import files, null, original_bert, patterns
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.library import Opened
 from dasktok.tokenizers.pretrained import import_transformers
 from dasktok.tokenizers.sentencepiece_model import SentencePiece, Settings
-from dasktok.tokenizers.vocabulary_files import bert_vocabulary, gpt2_merges, gpt2_vocabulary
 
 _BERT_DIFFERENCE = ("[CLS] and [SEP] around each text", "no [CLS] or [SEP], and a new [EOS] as the end token")
 # Where the two differ: what the newest does, and what the old one did.
@@ -26,6 +26,52 @@ DIFFERENCES = {
     "TikTokenizer": ("a literal </s> is that token", "a literal </s> is text"),
     "NullTokenizer": ("the end token is --vocab-size less 1", "the end token is --vocab-size"),
 }
+
+
+def gpt2_vocabulary(vocab_file: str | None) -> dict[str, int]:
+    try:
+        return msgspec.json.decode(_read(vocab_file, "--vocab-file"), type=dict[str, int])
+    except msgspec.DecodeError as error:
+        raise TokenizerError(
+            f"--vocab-file {vocab_file} is not a JSON object from tokens to ids, like GPT-2's vocab.json: {error}."
+        ) from error
+
+
+def gpt2_merges(
+    merge_file: str | None, vocabulary: dict[str, int], vocab_file: str | None, inner_lines: bool
+) -> list[tuple[str, str]]:
+    """With `inner_lines`, the first line and what follows the last line break are left out, whatever they hold."""
+    lines, merges = list(enumerate(_read(merge_file, "--merge-file").split("\n"), 1)), []
+    for number, line in lines[1:-1] if inner_lines else lines:
+        if not line or line.startswith("#version"):
+            continue
+        pair = tuple(line.split(" "))
+        if len(pair) != 2 or not all(token in vocabulary for token in (*pair, "".join(pair))):
+            raise TokenizerError(
+                f"--merge-file {merge_file}, line {number}: {line[:60]!r} is not a merge of two tokens of "
+                f"{vocab_file}. Give the merges.txt that was made with that vocabulary."
+            )
+        merges.append(pair)
+    return merges
+
+
+def bert_vocabulary(vocab_file: str | None, strip: bool) -> dict[str, int]:
+    lines = _read(vocab_file, "--vocab-file").removesuffix("\n").split("\n")
+    vocabulary = {token.strip() if strip else token: index for index, token in enumerate(lines)}
+    if missing := [token for token in ("[UNK]", "[CLS]", "[SEP]") if token not in vocabulary]:
+        raise TokenizerError(
+            f"--vocab-file {vocab_file} lacks {', '.join(missing)}. Give one token a line, like BERT's vocab.txt."
+        )
+    return vocabulary
+
+
+def _read(path: str | None, flag: str) -> str:
+    if path is None:
+        raise UsageError(f"This --tokenizer-type needs {flag}.")
+    try:
+        return Path(path).read_text("utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        raise TokenizerError(f"Cannot read {flag} {path}: {error}.") from error
 
 
 def version_note(options: TextOptions) -> str | None:

@@ -1,4 +1,4 @@
-"""Tokenizers as `transformers` builds them. For a hub name or a folder, they define the right ids."""
+"""Tokenizers as `transformers` builds them, and a hash of the files that one is built from."""
 
 import hashlib
 import logging
@@ -11,13 +11,15 @@ from types import ModuleType
 from typing import Any, Self
 
 import msgspec
+import xxhash
 
 from dasktok.errors import TokenizerError
-from dasktok.tokenizers.recipe import Recipe
+from dasktok.tokenizers.library import Recipe
 
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".h5", ".msgpack", ".onnx", ".gguf", ".ot", ".tflite")
 _USUAL_FILES = {"tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.jinja"}
 _HUB_SECONDS = 5
+MOST_BYTES = 500_000_000  # a folder with more than this holds other things too
 
 
 @dataclass(frozen=True)
@@ -159,3 +161,27 @@ def _no_download_bars() -> Iterator[None]:
         yield
     finally:
         utils.enable_progress_bars()
+
+
+def contents(places: list[str], ask_hub: bool) -> dict[str, str] | None:
+    """For files, folders and hub names. None if that cannot be told.
+
+    A hub name stands for what was last downloaded of it. With `ask_hub`, the hub must have nothing newer.
+    """
+    try:
+        paths = [path for place in places for path in _files(place, ask_hub)]
+        if sum(path.stat().st_size for path in paths) > MOST_BYTES:
+            return None
+        return {str(path.absolute()): xxhash.xxh3_128_hexdigest(path.read_bytes()) for path in paths}
+    except Exception:  # of a disk or of the hub. Loading the tokenizer says what is wrong
+        return None
+
+
+def _files(place: str, ask_hub: bool) -> list[Path]:
+    if os.path.isfile(place):
+        return [Path(place)]
+    if not (folder := Path(place)).is_dir():
+        folder, _ = downloaded_files(place)
+        if ask_hub and not is_up_to_date(place, folder):
+            raise FileNotFoundError(place)
+    return files_in(folder)

@@ -1,7 +1,6 @@
 """`P.shards/`, a run's work folder: its names, the plan, the lease, and publishing under a journal."""
 
-from dasktok.workspace.description import Description, Identity
 from dasktok.workspace.folder import Workspace, load_sealed, new_id, sealed
-from dasktok.workspace.plan import Plan
+from dasktok.workspace.plan import Description, Identity, Plan
 
 __all__ = ["Description", "Identity", "Plan", "Workspace", "load_sealed", "new_id", "sealed"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-from dasktok.stored import Unreadable, decode, encode
+from dasktok.core.stored import Unreadable, decode, encode
 from dasktok.stores import Missing, Store, absolute, crc32, store_for
 
 T = TypeVar("T")

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 
 import psutil
 
+from dasktok.display.figures import Snapshot
+from dasktok.display.scope import repeating
 from dasktok.errors import Cancelled, DasktokError, DatasetError, StoreError
-from dasktok.progress.figures import Snapshot
-from dasktok.progress.scope import repeating
 from dasktok.stores import Missing
 from dasktok.stores.retries import interruptible
 from dasktok.workspace.folder import LEASES, Workspace, load_sealed, sealed

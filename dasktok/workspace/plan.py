@@ -1,13 +1,110 @@
-"""The plan: how the first stage's input is cut into tasks. A job's first run saves it, and reruns adopt it."""
+"""What a job is (its description and fingerprints), and the plan that cuts its input into tasks."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import itertools
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
-from dasktok.formats.manifest import Unreadable, read_manifest
-from dasktok.workspace.description import Description, Identity
+from dasktok.formats.manifest import Manifest, Unreadable, read_manifest
+from dasktok.options import OPTIONS, as_flag
 from dasktok.workspace.folder import FORMAT_VERSION, Workspace, load_sealed, new_id, sealed
+
+MOST_LISTED = 8
+# They only say where something is, so they matter only if what is there differs.
+ADDRESSES = (
+    *("input", "revision", "transform", "chat_template", "decontaminate"),
+    *("tokenizer", "tokenizer_from", "vocab_file", "merge_file"),
+)
+# What may have changed behind an address, if nothing else differs.
+CONTENTS = {
+    "transform": "its code, or a value that it uses, has changed",
+    "chat": "the template has changed",
+    "decontaminate": "a benchmark has changed",
+    "dedup_against": "one of those datasets has changed",
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    options: dict[str, Any]
+    inputs: tuple[tuple[str, int, str], ...]  # each file's name, size and version
+    tokenizer: str  # the hash of its spec
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        inputs = tuple((each.source, each.size, each.version) for each in manifest.inputs)
+        return cls(manifest.options, inputs, str(manifest.recipe.get("fingerprint")))
+
+    def against(self, there: "Description") -> str:
+        """How this job differs from the one that made what is there, as indented lines."""
+        lines = [*self._options_against(there), *_files_against(self.inputs, there.inputs)]
+        suspects = [f"{as_flag(name)}: {how}" for name, how in CONTENTS.items() if self.options.get(name)]
+        lines = lines or [*suspects[:1], *(f"or {line}" for line in suspects[1:])]
+        listed = lines[:MOST_LISTED] or [
+            "no option or file differs, but dasktok or a library now treats them otherwise"
+        ]
+        more = [f"and {len(lines) - MOST_LISTED:,} more"] if lines[MOST_LISTED:] else []
+        return "".join(f"\n  {line}" for line in (*listed, *more))
+
+    def equals(self, there: "Description") -> bool:
+        """False where an option stands for content that only a fingerprint covers, such as a function's code."""
+        is_same = (self.inputs, self.tokenizer) == (there.inputs, there.tokenizer)
+        return is_same and not any(self._options_against(there)) and not any(map(self.options.get, CONTENTS))
+
+    def only_adds_files(self, there: "Description") -> bool:
+        return set(there.inputs) < set(self.inputs) and not any(self._options_against(there))
+
+    def _options_against(self, there: "Description") -> Iterator[str]:
+        known = {
+            name: option.default for name, option in OPTIONS.items()
+        } | there.options  # it may be of an older release
+        values = {name: (_spelt(known.get(name)), _spelt(own)) for name, own in self.options.items()}
+        differing = [name for name, (old, new) in values.items() if old != new]
+        same_input, same_tokenizer = self.inputs == there.inputs, self.tokenizer == there.tokenizer
+        unchanged = {
+            "input": True,
+            "revision": same_input,
+            **dict.fromkeys(("transform", "chat_template", "decontaminate"), False),
+        }
+        causes = [name for name in differing if name not in ADDRESSES or not unchanged.get(name, same_tokenizer)]
+        for name in causes or (differing if same_input else ()):
+            yield f"{as_flag(name)}: {values[name][0]} there, {values[name][1]} now"
+        if not same_tokenizer and not {"tokenizer", "tokenizer_type", "vocab_file", "merge_file"} & set(differing):
+            yield f"the tokenizer's content: {there.tokenizer[:12]} there, {self.tokenizer[:12]} now (SHA-256)"
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " ".join(map(_spelt, value)) or "not given"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "not given" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _files_against(now: Sequence[tuple[str, int, str]], there: Sequence[tuple[str, int, str]]) -> Iterator[str]:
+    new, old = ({name: (size, version) for name, size, version in files} for files in (now, there))
+    for name in dict.fromkeys(itertools.chain(new, old)):
+        if name not in old or name not in new:
+            yield f"{name}: an input {'now, but not there' if name in new else 'there, but not now'}"
+        elif old[name][0] != new[name][0]:
+            yield f"{name}: {old[name][0]:,} bytes there, {new[name][0]:,} now"
+        elif old[name] != new[name]:
+            yield f"{name}: written again, with the same size (version {old[name][1]} there, {new[name][1]} now)"
+    if new == old and now != there:
+        yield "the same input files, in another order or number"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """One of the two things that a rerun looks for: the finished output, or the first stage's shards."""
+
+    fingerprint: str
+    description: Description
+    succeeds: str | None = None  # the fingerprint of a dataset that it holds all of, and so may replace
+    is_in_place: bool = False  # whether it is made from the dataset that it replaces
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dasktok.core.stored import Unreadable
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, Manifest, beside, files_of, read_manifest
-from dasktok.stored import Unreadable
 from dasktok.stores import Join
-from dasktok.workspace.description import Description, Identity
 from dasktok.workspace.folder import Workspace, load_sealed, sealed
 from dasktok.workspace.lease import Lease
+from dasktok.workspace.plan import Description, Identity
 
 _NAME_CUT = re.compile("[_./]")  # what follows the prefix in the name of a dataset's file
 

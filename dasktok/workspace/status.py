@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from dasktok.core.markup import Shown
+from dasktok.core.units import counted, readable_count, readable_size, readable_time
+from dasktok.display.figures import Snapshot
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, read_manifest
-from dasktok.markup import Shown
-from dasktok.progress.figures import Snapshot
 from dasktok.stores import absolute
-from dasktok.units import counted, readable_count, readable_size, readable_time
 from dasktok.workspace.folder import RECORDS, Workspace
 from dasktok.workspace.lease import BEAT_SECONDS, newest_lease, watch_holder
 from dasktok.workspace.plan import is_redoing, saved_plan

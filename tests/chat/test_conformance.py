@@ -12,9 +12,9 @@ import pytest
 
 from dasktok.chat.options import chat_of
 from dasktok.engines import Encoder
-from dasktok.job import ChatOptions, TextOptions
-from dasktok.row_steps import chat as steps
+from dasktok.options import ChatOptions, TextOptions
 from dasktok.sources.readers.conversations import conversation
+from dasktok.stages.tokenize import row_steps as steps
 from dasktok.tokenizers import load_tokenizer
 from tests.support.conversations import SMOL, shipped_templates
 
@@ -92,7 +92,9 @@ def outcome(smol, path, chat, messages):
     """`trained`, `thinking dropped` or `refused`. It fails the test if dasktok did otherwise than it may."""
     tools, source = TOOLS if any("tool_calls" in each for each in messages) else None, path.read_text()
     words = set(WORDS.findall(json.dumps([messages, tools])))
-    (documents,), bad, doubts = steps.rendered(chat, [conversation({"messages": messages, "tools": tools}, None)], True)
+    (documents,), bad, doubts = steps.render_rows(
+        chat, [conversation({"messages": messages, "tools": tools}, None)], True
+    )
     if bad:
         reason = str(bad[0])
         assert re.match(f"the chat template {re.escape(str(path))} (does not print|fails on it)", reason), reason
@@ -102,7 +104,7 @@ def outcome(smol, path, chat, messages):
             )
         return "refused"
     tokens = smol.encoder.encode([each.text for each in documents], "<i4")
-    tokens, mask, _ = steps.masked(chat, smol.encoder, documents, tokens)
+    tokens, mask, _ = steps.add_masks(chat, smol.encoder, documents, tokens)
     trained, printed = Counter(), set()
     for document, ids, own in zip(
         documents, *(np.split(a, tokens.bounds()[1:-1]) for a in (tokens.ids, mask)), strict=True

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dasktok.chat.chat import Chat
+from dasktok.chat.documents import Chat
 from dasktok.chat.rows import rows_of
 from dasktok.sources import InputFile, Reading, Span, read
 from dasktok.sources.readers.conversations import conversation

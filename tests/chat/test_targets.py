@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dasktok.chat import renderer, sandbox, targets
-from dasktok.chat.chat import Chat
-from dasktok.chat.documents import OutOfTime, OverLimit, Unrenderable
+from dasktok.chat.documents import Chat, OutOfTime, OverLimit, Unrenderable
 from dasktok.chat.rows import Rows, rows_of
 from dasktok.errors import UsageError
 from dasktok.sources.readers.conversations import conversation

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dasktok.cli.parser import COMMANDS, EXAMPLES, parse
-from dasktok.job import OPTIONS, TOKENIZE_OPTIONS
+from dasktok.options import OPTIONS, TOKENIZE_OPTIONS
 from tests.support.jobs import make_texts, write_jsonl
 
 

@@ -7,7 +7,7 @@ import pytest
 from dasktok import UsageError
 from dasktok.cli.megatron import IGNORED, translated
 from dasktok.cli.parser import parse
-from dasktok.job import make_job
+from dasktok.options import make_job
 from tests.support.jobs import cli, digests, make_texts, write_jsonl
 
 BASE = "--input in.jsonl --output-prefix out --tokenizer-model name"

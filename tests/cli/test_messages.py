@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dasktok.job import Job, make_job
-from dasktok.job.no_effect import without_effect
+from dasktok.options import Job, make_job
+from dasktok.options.job import without_effect
 from tests.support.jobs import cli, make_texts, write_jsonl
 
 

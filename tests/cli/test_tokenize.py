@@ -37,7 +37,7 @@ def test_a_script_without_a_main_guard_runs_once(small_tokenizer):
 def test_help_imports_nothing_heavy():
     done = cli("--help", program=["-X", "importtime", "-m", "dasktok"])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "--output-prefix" in done.stdout and "dasktok.job" in imported
+    assert "--output-prefix" in done.stdout and "dasktok.options" in imported
     assert not imported & {"numpy", "dask", "distributed", "transformers", "rich", "fsspec"}
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import dasktok
-from dasktok.clusters.batch import watch
-from dasktok.clusters.batch.commands import BatchSystem, call, slurm_clusters
+from dasktok.clusters import batch as watch
+from dasktok.clusters.batch_commands import BatchSystem, call, slurm_clusters
 from dasktok.errors import ClusterError
 from tests.support.jobs import cli, write_jsonl
 

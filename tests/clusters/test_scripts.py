@@ -7,7 +7,7 @@ import pytest
 
 from dasktok.clusters import open_cluster
 from dasktok.errors import UsageError
-from dasktok.job import make_job
+from dasktok.options import make_job
 
 
 def script(kind="slurm", **options):

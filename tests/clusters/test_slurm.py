@@ -18,11 +18,11 @@ import yaml
 from distributed import Client, Security
 
 import dasktok
+from dasktok.clusters import batch as watch
 from dasktok.clusters import open_cluster
-from dasktok.clusters.batch import watch
-from dasktok.clusters.batch.settings import jobqueue_class
+from dasktok.clusters.batch_jobs import jobqueue_class
 from dasktok.errors import ClusterError, DasktokError, InputError
-from dasktok.job import make_job
+from dasktok.options import make_job
 from tests.support.jobs import cli, digests, make_texts, start_cli, write_jsonl
 from tests.support.slurm import running_slurm, wait_until
 

@@ -12,7 +12,8 @@ import psutil
 import pytest
 from distributed import Client, KilledWorker, UploadFile
 
-from dasktok.clusters import local, plugins, worker_check
+from dasktok.clusters import base as plugins
+from dasktok.clusters import local, worker_check
 from dasktok.errors import ClusterError
 from tests.support.jobs import digests, loopback_cluster, make_texts, write_jsonl
 from tests.support.slurm import wait_until

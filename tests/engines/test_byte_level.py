@@ -8,9 +8,9 @@ import pytest
 
 from dasktok.engines import UnencodableText
 from dasktok.engines.choice import choose_engine
+from dasktok.engines.engine import Reference
+from dasktok.engines.fast import FastEngine
 from dasktok.engines.fast.byte_level import PATTERNS
-from dasktok.engines.fast.engine import FastEngine
-from dasktok.engines.reference import Reference
 from tests.support.awkward import CHARACTERS, MARKS, assert_same_ids, awkward_texts
 
 SPLIT_PATTERNS = {name: pattern for name, (pattern, _) in PATTERNS.items()}

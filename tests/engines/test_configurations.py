@@ -9,9 +9,9 @@ import pytest
 
 from benchmarks.configurations import CONFIGURATIONS
 from dasktok.engines.choice import choose_engine
+from dasktok.engines.engine import Reference
+from dasktok.engines.fast import FastEngine
 from dasktok.engines.fast.byte_level import PATTERNS
-from dasktok.engines.fast.engine import FastEngine
-from dasktok.engines.reference import Reference
 from dasktok.tokenizers import patterns
 from dasktok.tokenizers.patterns import byte_level
 from dasktok.tokenizers.ranks import Settings, Tiktoken

@@ -8,13 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dasktok.engines import Encoder, EngineMismatch, UnencodableText, sampling
-from dasktok.engines.fast.engine import FastEngine
-from dasktok.engines.reference import Reference
+from dasktok.core.arrays import running_total
+from dasktok.engines import Encoder, EngineMismatch, UnencodableText
+from dasktok.engines import choice as sampling
+from dasktok.engines.engine import Reference
+from dasktok.engines.fast import FastEngine
 from dasktok.errors import TokenizerError
 from dasktok.tokenizers import Decoder, Recipe
 from dasktok.tokenizers.probe import HARD_STRINGS
-from dasktok.tokens import running_total
 
 CELLS = [None, *HARD_STRINGS, [], [""], ["One.", "", " Two. ", ""], None, "a<|endoftext|> [SEP]</s>", ""]
 SMALL = Recipe("small", "", 5257)

@@ -28,8 +28,8 @@ TEXT = "".join(random.Random(0).choices(PARTS, k=12_000))
 
 @pytest.fixture(autouse=True)
 def short_pieces(monkeypatch):
-    monkeypatch.setattr("dasktok.engines.long_texts.PIECE", 1000)
-    monkeypatch.setattr("dasktok.engines.long_texts.LONGEST_PIECE", 8000)
+    monkeypatch.setattr("dasktok.engines.engine.PIECE", 1000)
+    monkeypatch.setattr("dasktok.engines.engine.LONGEST_PIECE", 8000)
 
 
 def encode(loaded, texts):

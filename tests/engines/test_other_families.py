@@ -10,9 +10,9 @@ import pytest
 from benchmarks.families import PUBLISHED, train_like_sentencepiece
 from dasktok.engines import UnencodableText
 from dasktok.engines.choice import choose_engine
-from dasktok.engines.fast import loops
-from dasktok.engines.fast.engine import FastEngine
-from dasktok.engines.reference import Reference
+from dasktok.engines.engine import Reference
+from dasktok.engines.fast import FastEngine
+from dasktok.engines.fast import tables as loops
 from dasktok.tokenizers.pretrained import import_transformers
 from dasktok.tokenizers.probe import HARD_STRINGS
 from tests.support.awkward import CHARACTERS, assert_same_ids, awkward_texts

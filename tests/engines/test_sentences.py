@@ -5,7 +5,7 @@ import pytest
 import dasktok
 from dasktok.engines import Splitter
 from dasktok.engines.sentences import _function
-from dasktok.job import TextOptions
+from dasktok.options import TextOptions
 from tests.support.jobs import EOD, GPT2, WORDS, write_jsonl
 
 TEXT = "The tide is low.  Mr. Gray waits!\n\nWill it turn?\n"

@@ -10,7 +10,7 @@ import pytest
 import dasktok
 from dasktok import DasktokError, UsageError
 from dasktok.formats import FORMATS
-from dasktok.job.groups import OUTPUT_FORMATS
+from dasktok.options.groups import OUTPUT_FORMATS
 from tests.support.conversations import ids
 from tests.support.jobs import make_texts, write_jsonl
 

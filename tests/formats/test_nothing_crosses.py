@@ -12,7 +12,7 @@ from dasktok import DasktokError
 from dasktok.formats import FORMATS, Datatrove, Format, llmc
 from dasktok.formats.manifest import Output
 from dasktok.formats.output import OutputSpec
-from dasktok.stages.write.crossing import check_nothing_crosses
+from dasktok.stages.write.stage import check_nothing_crosses
 from tests.support.jobs import make_texts, write_jsonl
 
 KINDS = [*((name, False) for name in FORMATS), ("olmo", True), ("parquet", True)]

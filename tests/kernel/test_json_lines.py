@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from dasktok import sources
+from dasktok.core.arrays import Texts
 from dasktok.kernel import loading
 from dasktok.sources.readers import json_texts
 from dasktok.sources.readers.where import Where
-from dasktok.texts import Texts
 from tests.sources.reading import read_all, resolve, write
 from tests.support.awkward import SPACES, awkward_texts
 

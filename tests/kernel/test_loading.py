@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from dasktok.engines import with_engine
-from dasktok.job import TextOptions
 from dasktok.kernel import loading
-from dasktok.planning import prepare
+from dasktok.options import TextOptions
+from dasktok.stages.tokenize import prepare
 from dasktok.tokenizers import cache, load_tokenizer
 from tests.support.jobs import cli, digests, make_texts, write_jsonl
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import dasktok
-from dasktok.job import OPTIONS
+from dasktok.options import OPTIONS
 from tests.releases.jobs import CASES, ITSELF, REBUILT, run
 from tests.support.jobs import cli, digests
 

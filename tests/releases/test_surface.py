@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dasktok
 from dasktok.cli.parser import parse
-from dasktok.job import make_job
+from dasktok.options import make_job
 
 POSITIONAL = {"tokenize": [], "plan": [], "stage": [], "inspect": ["run", "0", "1"]}
 NEEDED = {"input": "in", "tokenizer": "name", "output_prefix": "out", "tokenizer_type": "HuggingFaceTokenizer"}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dasktok import sources
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 
 WARNINGS = []
 

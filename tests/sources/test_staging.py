@@ -9,7 +9,7 @@ import pytest
 
 import dasktok
 from dasktok.errors import InputError, StoreError
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 from dasktok.sources.resolution import resolve
 from dasktok.sources.staged import staged_tokenizer
 from dasktok.stores import store_for

@@ -15,7 +15,7 @@ import xxhash
 from tokenizers import Tokenizer
 
 import dasktok
-from dasktok.order import Order
+from dasktok.core.order import Order
 from tests.support.jobs import make_texts, sources, write_jsonl
 
 QUESTIONS = [

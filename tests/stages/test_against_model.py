@@ -8,7 +8,7 @@ import random
 import pytest
 
 import dasktok
-from dasktok.stages.sort import passes
+from dasktok.stages import sort as passes
 from tests.stages import model
 
 
@@ -42,7 +42,7 @@ def after_cuts(monkeypatch):
         advance = dasktok.progress.tracker.Tracker.advance
         steps = itertools.count(-chance.randrange(15))
         with monkeypatch.context() as patch, contextlib.suppress(ZeroDivisionError):
-            patch.setattr("dasktok.progress.tracker.Tracker.advance", lambda *all: (advance(*all), 1 / next(steps)))
+            patch.setattr("dasktok.display.tracker.Tracker.advance", lambda *all: (advance(*all), 1 / next(steps)))
             job(partition_size=chance.choice(["3kB", "7kB", "1MB"]))
         return job(partition_size=chance.choice(["3kB", "7kB", "1MB"]))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import dasktok
-from dasktok.progress.tracker import Tracker
+from dasktok.display.tracker import Tracker
 from dasktok.stages.write import mover
 from dasktok.stores import Disk
 from tests.support.jobs import digests, make_texts, write_jsonl
@@ -37,7 +37,7 @@ def stop_at(tokenize, source, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    def run(function="dasktok.runner.publish", **options):
+    def run(function="dasktok.run.runner.publish", **options):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(function, interrupt)
             tokenize(source, partition_size="10kB", **options)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dasktok
-from dasktok.execution import Executor
-from dasktok.order import Order
-from dasktok.shards import sound_record
+from dasktok.clusters.executor import Executor
+from dasktok.core.order import Order
+from dasktok.stages.shards import sound_record
 from tests.support.jobs import digests, make_texts, sources, write_jsonl
 
 TEXTS = make_texts(2000)
@@ -30,8 +30,8 @@ def source():
 @pytest.fixture
 def small_runs(monkeypatch):
     """So that a small corpus takes three passes."""
-    monkeypatch.setattr("dasktok.stages.sort.passes.GROUP_BYTES", 1)
-    monkeypatch.setattr("dasktok.stages.sort.passes.MOST_FAN", 3)
+    monkeypatch.setattr("dasktok.stages.sort.GROUP_BYTES", 1)
+    monkeypatch.setattr("dasktok.stages.sort.MOST_FAN", 3)
 
 
 @pytest.mark.parametrize("total", [1, 2, 255, 256, 257, 70_001])
@@ -111,7 +111,7 @@ def test_an_interrupted_shuffle_goes_on(tokenize, source, small_runs, after_each
 
 
 def test_a_sort_deletes_its_runs_as_it_reads_them(tokenize, source, monkeypatch, after_each_sort_task):
-    monkeypatch.setattr("dasktok.stages.sort.passes.GROUP_BYTES", 1)
+    monkeypatch.setattr("dasktok.stages.sort.GROUP_BYTES", 1)
     files = []
     after_each_sort_task(lambda: files.append(len(list(Path("out").rglob("*.run")))))
     tokenize(source, shuffle=True, partition_size="50kB")
@@ -201,6 +201,6 @@ def test_a_sample_is_sorted_by_many_tasks_and_not_by_one(tokenize, source, monke
         return layout(output, shards)
 
     monkeypatch.setattr(stage, "layout", watched)
-    monkeypatch.setattr("dasktok.stages.sort.passes.GROUP_BYTES", 1)
+    monkeypatch.setattr("dasktok.stages.sort.GROUP_BYTES", 1)
     tokenize(source, shuffle=True, count=100, partition_size="50kB")
     assert sum(sizes) == 100 and max(sizes) < 30

@@ -9,9 +9,9 @@ import pytest
 
 import dasktok
 from dasktok import pipeline
-from dasktok.ledger import Changes
-from dasktok.shards import fields
-from dasktok.stages.mapping import map_shards
+from dasktok.core.ledger import Changes
+from dasktok.stages.base import map_shards
+from dasktok.stages.shards import fields
 from dasktok.stages.shuffle import Shuffle
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize.stage import Tokenize
@@ -147,7 +147,7 @@ def test_a_new_stage_can_drop_documents_and_its_field_survives_a_shuffle(tokeniz
     plain = tokenize(source, shuffle=True, min_length=20, output_prefix="plain/data")
     stages = Split, Mapped(drop_and_mark, "mark"), Shuffle, Mapped(zero_the_marked, "zero")
     monkeypatch.setattr(pipeline, "MIDDLE_STAGES", stages)
-    monkeypatch.setattr("dasktok.stages.sort.passes.GROUP_BYTES", 1)
+    monkeypatch.setattr("dasktok.stages.sort.GROUP_BYTES", 1)
     data = tokenize(source, shuffle=True, partition_size="20kB")
     assert [ids.tolist() for ids in data] == [np.where(ids % 2, 0, ids).tolist() for ids in plain]
     assert data.report.dropped == {"mark": 600 - len(data)} and data.report.rows_filtered == 600 - len(data) > 0

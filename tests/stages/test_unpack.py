@@ -46,7 +46,7 @@ def test_a_lost_shard_of_a_spool_is_unpacked_again_and_the_others_are_kept(token
     lost = list(Path("out").rglob("*.ids"))[:count]
     for path in lost:
         path.unlink()
-    monkeypatch.setattr("dasktok.runner.ATTEMPTS", 2)  # however many are lost
+    monkeypatch.setattr("dasktok.run.runner.ATTEMPTS", 2)  # however many are lost
     data = tokenize(inputs / "one.jsonl.gz")
     assert data.report.shards_written == len(lost) and data.report.shards_reused >= 4 - count
     assert [data.text(n).removesuffix("<eod>") for n in range(0, 4000, 97)] == TEXTS[::97]

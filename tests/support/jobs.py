@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dasktok
-from dasktok.reading.token_file import TokenFile
+from dasktok.dataset.token_file import TokenFile
 
 GPT2 = "openai-community/gpt2"
 EOD = 50256

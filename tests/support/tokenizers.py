@@ -4,7 +4,7 @@ import json
 import pytest
 
 from dasktok.engines import with_engine
-from dasktok.job import TextOptions
+from dasktok.options import TextOptions
 from dasktok.tokenizers import load_tokenizer
 from dasktok.tokenizers.pretrained import load_pretrained
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import sentencepiece
 
+from dasktok.core.arrays import running_total
 from dasktok.engines import Encoder
-from dasktok.tokens import running_total
 from tests.support.awkward import awkward_texts
 from tests.support.jobs import make_texts
 

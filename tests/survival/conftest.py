@@ -11,8 +11,8 @@ from tests.survival.tripwire import FOLDER_VARIABLE, Tripwire, drive
 
 # Drivers and workers are forked from a process that has imported these, which saves seconds at each kill.
 IMPORTED_ONCE = [
-    "dasktok.runner",
-    "dasktok.progress.terminal",
+    "dasktok.run.runner",
+    "dasktok.display.terminal",
     "botocore.session",
     "llvmlite.binding",
     "tokenizers",

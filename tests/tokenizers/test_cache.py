@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dasktok.engines import choice, with_engine
-from dasktok.job import TextOptions
 from dasktok.kernel.loading import load as load_kernel
+from dasktok.options import TextOptions
 from dasktok.tokenizers import cache, load_tokenizer, loading
 from tests.support.jobs import cli, make_texts, write_jsonl
 

@@ -16,7 +16,7 @@ import dasktok
 from dasktok.engines import Encoder, UnencodableText
 from dasktok.errors import DatasetError, TokenizerError, UsageError
 from dasktok.tokenizers import Decoder, patterns
-from dasktok.tokenizers.published import RANK_FILES
+from dasktok.tokenizers.files import RANK_FILES
 from tests.support.awkward import awkward_texts, every_character
 from tests.support.jobs import make_texts, write_jsonl
 from tests.support.vocabularies import assert_ids, read_ranks, train_sentencepiece, write_ranks

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from dasktok.engines import Encoder, UnencodableText
 from dasktok.errors import TokenizerError, UsageError
-from dasktok.job import TextOptions
+from dasktok.options import TextOptions
 from dasktok.tokenizers.megatron_types import DIFFERENCES
 from tests.support.awkward import awkward_texts
 from tests.support.jobs import GPT2, cli, write_jsonl

@@ -15,8 +15,8 @@ from distributed import Client
 
 import dasktok
 from dasktok import DasktokError
-from dasktok.progress.scope import current_run
-from dasktok.progress.tracker import Tracker
+from dasktok.display.scope import current_run
+from dasktok.display.tracker import Tracker
 from dasktok.stores.disk import Disk
 from dasktok.workspace import Workspace, sealed
 from dasktok.workspace.lease import Holder, Lease, holding
@@ -58,7 +58,7 @@ TOKENIZED, MERGING = "dasktok.stages.write.stage.layout", "dasktok.stages.write.
 
 
 @pytest.mark.parametrize(
-    "function", [MERGING, "dasktok.stores.disk.Disk.commit_join", "dasktok.progress.tracker.Tracker.finish_task"]
+    "function", [MERGING, "dasktok.stores.disk.Disk.commit_join", "dasktok.display.tracker.Tracker.finish_task"]
 )
 def test_a_rerun_on_another_cluster_reuses_every_recorded_shard(tokenize, source, stop_at, in_process, function):
     recorded = stop_at(function, source)
@@ -126,7 +126,7 @@ def test_another_layout_reuses_the_shards(tokenize, source, stop_at):
 
 def test_the_old_dataset_stays_whole_until_the_new_one_is(tokenize, source, stop_at):
     tokenize(source)
-    stop_at("dasktok.runner.publish", source, strip=True, overwrite=True)
+    stop_at("dasktok.run.runner.publish", source, strip=True, overwrite=True)
     assert digests("out/data") == digests("right/data") and dasktok.verify("out/data")
     assert tokenize(source).report.already_finished
     assert tokenize(source, strip=True, overwrite=True).report.shards_written == 0

@@ -9,30 +9,49 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from dasktok.core.arrays import Texts
 from dasktok.engines.engine import NotSupported
-from dasktok.engines.fast import cuts
-from dasktok.engines.fast.automaton import PROBED, Split, automata, code_points, probed_text
-from dasktok.engines.fast.configuration import AddedToken, Configuration
-from dasktok.engines.fast.cuts import Cuts
-from dasktok.engines.fast.loops import Loops
-from dasktok.engines.fast.tables import Routing, Tables, added_tokens, id_width, merge_table, trie
+from dasktok.engines.fast.splitting import (
+    DEEPSEEK,
+    DIGITS_APART,
+    FALCON,
+    GPT_2,
+    LLAMA_3,
+    O200K,
+    PROBED,
+    Cuts,
+    Split,
+    automata,
+    code_points,
+    probed_text,
+)
+from dasktok.engines.fast.tables import (
+    AddedToken,
+    Configuration,
+    Loops,
+    Routing,
+    Tables,
+    added_tokens,
+    id_width,
+    merge_table,
+    trie,
+)
 from dasktok.kernel.frame import ABSENT, CODE_POINTS, FOR_REFERENCE, Family
-from dasktok.texts import Texts
 from dasktok.tokenizers import patterns
 from dasktok.tokenizers.backend import BYTE_CHARACTERS, Backend
 from dasktok.tokenizers.ranks import Tiktoken
 
 # OLMo 2's and Phi-4's are Llama 3's, written as a Split that removes all else.
 PATTERNS = {
-    "Llama 3": (patterns.LLAMA_3, cuts.LLAMA_3),
-    "Qwen": (patterns.QWEN, cuts.LLAMA_3),
-    "Qwen 3.5": (patterns.QWEN_3_5, cuts.LLAMA_3),
-    "GPT-4o": (patterns.O200K, cuts.O200K),
-    "Tekken": (patterns.TEKKEN, cuts.O200K),
-    "Kimi": (patterns.KIMI, cuts.LLAMA_3),
+    "Llama 3": (patterns.LLAMA_3, LLAMA_3),
+    "Qwen": (patterns.QWEN, LLAMA_3),
+    "Qwen 3.5": (patterns.QWEN_3_5, LLAMA_3),
+    "GPT-4o": (patterns.O200K, O200K),
+    "Tekken": (patterns.TEKKEN, O200K),
+    "Kimi": (patterns.KIMI, LLAMA_3),
 }
 _CUTS = dict(PATTERNS.values())
-_CUTS_OF_RANKS = _CUTS | {patterns.R50K: cuts.GPT_2, patterns.MEGATRON_V1: cuts.LLAMA_3}
+_CUTS_OF_RANKS = _CUTS | {patterns.R50K: GPT_2, patterns.MEGATRON_V1: LLAMA_3}
 # Names for what two pre-tokenizers of `tokenizers` take out of a text, which no pattern states.
 _DIGIT, _PUNCTUATION = r"\p{Digits}", r"\p{Punctuation}"
 _STEPS = {
@@ -106,12 +125,12 @@ def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[Split], Cuts]:
     gpt_2 = Split(patterns.GPT_2)
     match (pre_tokenizer or {}).get("pretokenizers", [pre_tokenizer]):
         case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
-            return [gpt_2], cuts.GPT_2
+            return [gpt_2], GPT_2
         case [
             {"type": "Digits", "individual_digits": singly},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
         ]:
-            return [Split(_DIGIT if singly else f"{_DIGIT}+"), gpt_2], cuts.DIGITS_APART
+            return [Split(_DIGIT if singly else f"{_DIGIT}+"), gpt_2], DIGITS_APART
         case [
             {"type": "Punctuation", "behavior": "Contiguous"},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
@@ -123,10 +142,10 @@ def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[Split], Cuts]:
                 "invert": False,
             },
         ]:
-            return [Split(f"{_PUNCTUATION}+"), gpt_2, Split(f"{_DIGIT}+", True), Split(threes, True)], cuts.FALCON
+            return [Split(f"{_PUNCTUATION}+"), gpt_2, Split(f"{_DIGIT}+", True), Split(threes, True)], FALCON
         case [*steps, {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}]:
             if steps == [patterns.as_split(each) for each in patterns.DEEPSEEK_V3]:
-                return list(map(Split, patterns.DEEPSEEK_V3)), cuts.DEEPSEEK
+                return list(map(Split, patterns.DEEPSEEK_V3)), DEEPSEEK
             for pattern, cutting in _CUTS.items():
                 # These patterns match every character, so nothing is left to remove.
                 isolating = patterns.as_split(pattern)

@@ -12,9 +12,17 @@ from typing import Any
 import numpy as np
 
 from dasktok.engines.engine import NotSupported
-from dasktok.engines.fast import cuts
-from dasktok.engines.fast.configuration import Configuration, loosely
-from dasktok.engines.fast.tables import Routing, Tables, added_tokens, id_width, merge_table, trie
+from dasktok.engines.fast.splitting import unjoined
+from dasktok.engines.fast.tables import (
+    Configuration,
+    Routing,
+    Tables,
+    added_tokens,
+    id_width,
+    loosely,
+    merge_table,
+    trie,
+)
 from dasktok.kernel.frame import ABSENT, FOR_REFERENCE, Family, Lead
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.sentencepiece_model import MARK, SentencePiece
@@ -113,7 +121,7 @@ def _model(
     joins[:, 0x80:0xC0] = 1  # within a character
     for last, first in {(left[-1], right[0]) for left, right in merges}:
         joins[_spelled(last)[-1], _spelled(first)[0]] = 1
-    return cuts.unjoined(joins).for_frame() | {
+    return unjoined(joins).for_frame() | {
         "family": Family.CHARACTER_BPE.value,
         "vocabulary": trie((_spelled(token), own) for token, own in ids.items() if len(token) == 1 and token != " "),
         "byte_ids": np.array(byte_ids, np.int32),

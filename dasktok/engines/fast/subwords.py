@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from dasktok.engines.engine import NotSupported
-from dasktok.engines.fast import cuts
-from dasktok.engines.fast.configuration import Configuration, loosely
-from dasktok.engines.fast.tables import Routing, Tables, added_tokens, id_width, trie
+from dasktok.engines.fast import splitting as cuts
+from dasktok.engines.fast.tables import Configuration, Routing, Tables, added_tokens, id_width, loosely, trie
 from dasktok.kernel.frame import ABSENT, LONGEST_FORM, PLANE, Family
 from dasktok.tokenizers import original_bert
 from dasktok.tokenizers.backend import Backend

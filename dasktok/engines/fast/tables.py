@@ -1,8 +1,11 @@
-"""A tokenizer as the fast engine needs it: flat arrays for the loops, and the rules for what they cannot do alone.
+"""A tokenizer as the fast engine needs it: its configuration, its flat tables, and the calls of the compiled loops.
 
 The tables are built once and kept in the cache, and every process maps that one file.
 """
 
+import contextlib
+import mmap
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,14 +14,103 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.engines.engine import NotSupported
+from dasktok.core.arrays import SLACK, Texts
+from dasktok.engines.engine import Encoded, NotSupported
 from dasktok.kernel import loading
-from dasktok.kernel.frame import ABSENT, ARRAYS, Entry, Frame
-from dasktok.texts import Texts
+from dasktok.kernel.frame import (
+    ABSENT,
+    ARRAYS,
+    FOR_REFERENCE,
+    LONGEST_FORM,
+    PLAIN_TEXT,
+    SLOT_BYTES,
+    Entry,
+    Family,
+    Frame,
+)
+from dasktok.tokenizers.backend import Backend
+from dasktok.tokenizers.sentencepiece_model import MARK
 
 ALIGNMENT = 64
 MOST_RANGES = 4  # of the first two bytes of added tokens, which the loops look for
 MOST_ROWS = 1 << 22  # of a trie, whose keys hold a row's number and a byte in 31 bits
+SLOTS = 1 << 20
+ARENA_BYTES = 32 << 20
+MOST_PIECES = 1024  # more than the loops cut at once
+
+
+class AddedToken(msgspec.Struct):
+    id: int
+    content: str
+    single_word: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False
+    special: bool = False
+
+    def meaning(self, special_tokens_as_text: bool) -> int:
+        if self.special and special_tokens_as_text:
+            return PLAIN_TEXT
+        return FOR_REFERENCE if self.lstrip or self.rstrip else self.id
+
+
+class Model(msgspec.Struct):
+    type: str
+    vocab: msgspec.Raw
+    merges: msgspec.Raw = msgspec.Raw(b"[]")
+    unk_token: str | None = None
+    unk_id: int | None = None
+    continuing_subword_prefix: str | None = None
+    end_of_word_suffix: str | None = None
+    max_input_chars_per_word: int = 0
+    byte_fallback: bool = False
+    ignore_merges: bool = False
+
+    def refuse(self, *options: str) -> None:
+        for option in options:
+            if getattr(self, option):
+                raise NotSupported(f"its {self.type} model uses {option}")
+
+    def ids(self) -> dict[str, int]:
+        return msgspec.json.decode(self.vocab, type=dict[str, int])
+
+    def pairs(self) -> list[tuple[str, str]]:
+        return msgspec.json.decode(self.merges, type=list[tuple[str, str]])
+
+
+class Configuration(msgspec.Struct):
+    model: Model
+    normalizer: dict[str, Any] | None
+    pre_tokenizer: dict[str, Any] | None
+    added_tokens: list[AddedToken]
+
+    @classmethod
+    def of(cls, library: Backend) -> Self:
+        """From what the library holds, not the file: it can read a score one bit off, and renumber added tokens."""
+        configuration = msgspec.json.decode(library.spec(), type=cls)
+        for token in configuration.added_tokens:
+            if token.single_word:
+                raise NotSupported(f"its added token {token.content!r} is matched only as a single word")
+        return configuration
+
+    def raw_meanings(self, special_tokens_as_text: bool) -> dict[str, int]:
+        """Of the tokens that are found in the text as it stands."""
+        return {each.content: each.meaning(special_tokens_as_text) for each in self.added_tokens if not each.normalized}
+
+    def normalized_tokens(self, library: Backend) -> list[str]:
+        """Those that are found in the normalized text, in their form there."""
+        tokens = [library.normalize(each.content) for each in self.added_tokens if each.normalized]
+        if not all(tokens):
+            raise NotSupported("its normalizer leaves nothing of an added token")
+        return tokens
+
+
+def loosely(tokens: Iterable[str]) -> bytes:
+    """A pattern for these tokens, in which a space and its mark are the same. A false alarm costs only time."""
+    forms = {token.replace(MARK, " ").removeprefix(" ") for token in tokens}
+    return "|".join(
+        f"(?: |{MARK})".join(map(re.escape, form.split(" "))) or "(?s:.)" for form in sorted(forms)
+    ).encode()
 
 
 class Routing(msgspec.Struct, frozen=True):
@@ -105,3 +197,53 @@ def added_tokens(meanings: Mapping[str, int]) -> dict[str, Any]:
         one, other = ranges[at : at + 2]
         ranges[at : at + 2] = [(one[0], other[1], min(one[2], other[2]), max(one[3], other[3]))]
     return {"added": trie(strings.items()), "added_starts": np.array(ranges, np.uint8).ravel()}
+
+
+class Loops:
+    """Not for several threads at once."""
+
+    def __init__(self, tables: Mapping[str, Any]) -> None:
+        self._kernel, self._frame = loading.load(), Frame(**tables)
+        self._frame.set(slots=_in_huge_pages(SLOTS * SLOT_BYTES), arena=_in_huge_pages(ARENA_BYTES))
+        self._frame.reserve(cuts=MOST_PIECES, keys=3 * MOST_PIECES)
+        self._width, self._is_bpe = tables["width"], tables["family"] <= Family.CHARACTER_BPE
+        self.dtype = np.dtype(f"<u{self._width}")
+
+    def encode(self, texts: Texts, is_routed: NDArray[np.int64]) -> tuple[Encoded, NDArray[np.int64]]:
+        """The ids, and the words that only the reference can encode: each one's text, place in the ids, start and stop.
+
+        A text whose item of `is_routed` is set, before or by this call, gets no ids.
+        """
+        frame, sizes, ends = self._frame, texts.sizes, np.zeros(len(texts) + 1, np.int64)
+        # BPE may add a space for each byte, and a normalizer makes several bytes of one character.
+        growth = 2 if self._is_bpe else LONGEST_FORM
+        total, longest = int(sizes.sum()), growth * int(sizes.max(initial=0)) + SLACK
+        frame.reserve(ids=growth * total * self._width + SLACK, work=longest, links=2 * longest)
+        frame.reserve(**{"ranks": longest} if self._is_bpe else {"best": longest, "questions": 4 * total})
+        size = self._call(Entry.ENCODE, texts, values=is_routed, ends=ends[1:])
+        questions = frame["questions"][: 4 * frame["asked"]].copy() if frame["asked"] else ends[:0]
+        questions[1::4] //= self._width
+        return Encoded(frame["ids"][:size].view(self.dtype).copy(), ends // self._width), questions.reshape(-1, 4)
+
+    def learn(self, pieces: Texts, encoded: Encoded) -> None:
+        ids = encoded.ids.astype(self.dtype).view(np.uint8)
+        self._frame.reserve(ids=len(ids) + SLACK)
+        self._frame["ids"][: len(ids)] = ids
+        self._call(Entry.LEARN, pieces, ends=encoded.bounds[1:] * self._width)
+
+    def unstable(self, texts: Texts) -> NDArray[np.intp]:
+        """The texts that NFC may change."""
+        self._call(Entry.FIND_UNSTABLE, texts, values=(found := np.zeros(len(texts), np.int64)))
+        return np.flatnonzero(found)
+
+    def _call(self, entry: Entry, texts: Texts, **more: Any) -> int:
+        self._frame.set(text=texts.data, starts=texts.starts, stops=texts.stops, **more)
+        return self._kernel(entry, self._frame)
+
+
+def _in_huge_pages(size: int) -> NDArray[np.uint8]:
+    """Zeros. The memo is read at random, and with small pages most reads would first have to look up their page."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from dasktok.errors import InputError
-from dasktok.job import InputOptions
-from dasktok.job.option import text_encoding
+from dasktok.options import InputOptions
+from dasktok.options.option import text_encoding
 
 READABLE_BUILDERS = ("json", "parquet", "arrow", "csv", "text")
 

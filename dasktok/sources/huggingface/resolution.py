@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from dasktok.errors import InputError
-from dasktok.job import InputOptions
+from dasktok.options import InputOptions
 from dasktok.sources.files import DatasetOrigin, InputFile, Source, named_as_data
 from dasktok.sources.huggingface import slices
 from dasktok.sources.huggingface.cards import READABLE_BUILDERS, reader_options

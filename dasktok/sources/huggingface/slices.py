@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dasktok.core.units import counted
 from dasktok.errors import InputError, UsageError
 from dasktok.sources.files import InputFile
 from dasktok.sources.readers.kinds import count_rows
 from dasktok.sources.readers.rows import Reading
 from dasktok.stores import ThreadPool
-from dasktok.units import counted
 
 log = logging.getLogger(__name__)
 

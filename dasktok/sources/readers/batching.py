@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dasktok.ledger import KEY, LACKING
-from dasktok.progress.pulse import current_pulse
+from dasktok.core.arrays import Cell, Texts, picked
+from dasktok.core.ledger import KEY, LACKING
+from dasktok.display.scope import current_pulse
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.conversations import conversation
 from dasktok.sources.readers.rows import BadRow, Batch, Reading, Skipped
@@ -29,8 +30,6 @@ from dasktok.sources.readers.values import (
     lookup,
 )
 from dasktok.sources.transform import NotRunnable, failure_of
-from dasktok.texts import Texts
-from dasktok.tokens import Cell, picked
 
 MOST_KEYS = 20  # of a row that lacks a column, that are counted
 

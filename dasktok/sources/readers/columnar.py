@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dasktok.core.arrays import SLACK, Cell, Texts
 from dasktok.errors import InputError
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.batching import Batcher
@@ -18,8 +19,6 @@ from dasktok.sources.readers.messages import Padded
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading
 from dasktok.sources.readers.values import RowProblem, as_cell, as_id, paths_of
 from dasktok.sources.readers.where import Float32
-from dasktok.texts import SLACK, Texts
-from dasktok.tokens import Cell
 
 _ALWAYS_CELLS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 _OFFSET_TYPES = {pa.string(): np.int32, pa.large_string(): np.int64}

@@ -11,8 +11,8 @@ from typing import Any
 
 import zstandard
 
+from dasktok.core.units import readable_size
 from dasktok.errors import InputError
-from dasktok.units import readable_size
 
 try:
     from isal import isal_zlib as fastest_zlib

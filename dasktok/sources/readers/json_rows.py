@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from dasktok.core.arrays import Cell
 from dasktok.sources.readers.batching import Batcher
 from dasktok.sources.readers.json_texts import Scanned
 from dasktok.sources.readers.lines import OVERSIZED
@@ -28,7 +29,6 @@ from dasktok.sources.readers.values import (
     paths_of,
     usual_keys,
 )
-from dasktok.tokens import Cell
 
 FAST_DECODER_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import SLACK, Texts
 from dasktok.kernel import loading
 from dasktok.kernel.frame import Entry, Frame
 from dasktok.sources.readers.lines import Block
 from dasktok.sources.readers.rows import Reading
-from dasktok.texts import SLACK, Texts
 
 SMALLEST_BLOCK = 16 << 10  # a call of the loops costs as much as decoding this much
 SHORTEST_LINE = len('{"":""}')

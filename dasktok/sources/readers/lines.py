@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import NamedTuple
 
+from dasktok.core.arrays import SLACK
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers.content import HEAD_BYTES, Content, without_mark
 from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES
-from dasktok.texts import SLACK
 
 # Stands in for a line that is too big to hold. It is told by its identity.
 OVERSIZED = b"(an oversized line)"

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import Cell, picked
+from dasktok.core.ledger import Changes, Ledger
 from dasktok.errors import InputError
 from dasktok.formats import FORMATS
-from dasktok.job import InputOptions
-from dasktok.ledger import Changes, Ledger
+from dasktok.options import InputOptions
 from dasktok.sources.partitions import Span
 from dasktok.sources.readers import conversations
 from dasktok.sources.readers.values import Row, RowProblem, paths_of
 from dasktok.sources.readers.where import Where
 from dasktok.stores import CHUNK
-from dasktok.tokens import Cell, picked
 
 BATCH_BYTES = CHUNK  # so that what a store reads needs no cutting, which would copy it
 MAX_ROW_BYTES = 256 << 20

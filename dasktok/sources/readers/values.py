@@ -5,7 +5,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from dasktok.tokens import Cell
+from dasktok.core.arrays import Cell
 
 MOST_DOTS = 6  # in a name whose keys may hold dots themselves, as each doubles its readings
 USUAL_ROWS, MOST_ROWS_SEARCHED = 1000, 10_000

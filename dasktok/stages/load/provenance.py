@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dasktok.core.ledger import Changes, Ledger
+from dasktok.core.units import counted
 from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS
 from dasktok.formats.manifest import MOST_LEFT_OUT, UNLIKE_SPLITS, Column, Merged, Provenance, beside, combined_overlaps
-from dasktok.ledger import Changes, Ledger
 from dasktok.stages.load.survey import Member, Survey
 from dasktok.stages.load.task import LoadRecord, Range
 from dasktok.stores import redacted
-from dasktok.units import counted
 
 NO_SEPARATOR = "Documents have no separator: the index says where each ends, but a trainer that packs them cannot tell."
 _READING = ("input_format", "text_unit", "encoding", "transform", "split_sentences", "lang", "keep_newlines")

@@ -1,41 +1,151 @@
-"""The driver's side of loading."""
+"""The driver's side of loading: it cuts datasets into ranges, and makes it safe to replace one that is being read.
 
+Any other work folder of an earlier version is a cache, and is redone.
+"""
+
+import collections
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
+from dasktok.clusters.tasks import step
+from dasktok.core.arrays import Tokens, running_total
+from dasktok.core.stored import fingerprint
+from dasktok.core.units import counted, readable_size
 from dasktok.errors import DatasetError, UsageError
-from dasktok.execution import step
 from dasktok.formats import FORMATS
 from dasktok.formats.manifest import ENDING, LIST_ENDINGS, beside
 from dasktok.formats.output import OutputSpec, check_holds
-from dasktok.job import MERGE_STEPS, DatasetOptions, Job, MixOptions, OutputOptions
-from dasktok.job.conflicts import ONE_COLUMN
-from dasktok.planning.partitions import partition_size
-from dasktok.shards import PlacedShard, ShardSet
+from dasktok.options import MERGE_STEPS, DatasetOptions, Job, MixOptions, OutputOptions
+from dasktok.options.job import ONE_COLUMN
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime, Stage
-from dasktok.stages.load.in_place import save_survey, survey_of_cut_off_run
-from dasktok.stages.load.migration import migrate_records
 from dasktok.stages.load.provenance import ledger_of, provenance_of, totals_by_member
-from dasktok.stages.load.ranges import check_ids, cuts, ranges
-from dasktok.stages.load.survey import Member, Survey, survey
-from dasktok.stages.load.task import LoadRecord, Range, TaskConfig, load_range
-from dasktok.stages.mix.draws import find_draw
-from dasktok.stages.mix.quotas import quotas
-from dasktok.stages.mix.stage import Mix
-from dasktok.stored import fingerprint
-from dasktok.stores import absolute, redacted, store_for
+from dasktok.stages.load.survey import Member, Side, Stem, Survey, survey
+from dasktok.stages.load.task import ColumnRead, LoadRecord, Range, TaskConfig, load_range, require_checksum
+from dasktok.stages.mix import Mix, find_draw, quotas
+from dasktok.stages.shards import Blob, Documents, PlacedShard, Record, Shard, ShardSet, fields, read_piece, write_blob
+from dasktok.stages.shards.shard import pack_table
+from dasktok.stages.tokenize.prepare import partition_size
+from dasktok.stores import Missing, absolute, combined_crc, redacted, store_for
 from dasktok.tokenizers import Recipe
-from dasktok.tokens import running_total
-from dasktok.units import counted, readable_size
-from dasktok.workspace import Description, Identity, Plan, Workspace
+from dasktok.workspace import Description, Identity, Plan, Workspace, load_sealed, sealed
+from dasktok.workspace.folder import RECORDS
 
+Cuts = tuple[tuple[tuple[int, int, int], ...], ...]
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _SavedSurvey:
+    """A dataset that is being replaced is gone for a moment. With this and the shards, a rerun can do without it."""
+
+    request: str
+    survey: Survey
+
+
+def survey_of_cut_off_run(workspace: Workspace, request: str) -> Survey | None:
+    cut_off = workspace.store.stat(workspace.journal) and not workspace.store.stat(workspace.prefix + ENDING)
+    saved = load_sealed(workspace.survey, _SavedSurvey) if cut_off else None
+    if saved and saved.request != request:  # its files may be new already, and would pass for the old dataset
+        raise DatasetError(
+            f"A merge or an append was cut off while it replaced {workspace.prefix}, which it also read. Run that "
+            f"command again first, with the same options: its documents are safe in {workspace.folder}."
+        )
+    return saved.survey if saved else None
+
+
+def save_survey(workspace: Workspace, request: str, found: Survey) -> None:
+    workspace.store.write(workspace.survey, [sealed(_SavedSurvey(request, found))])
+
+
+def cuts(found: Survey, size: int) -> Cuts:
+    """A cut is (side, start, stop) in documents, with the sides of all datasets counted through."""
+    return tuple(((at, *cut),) for at, (_, side) in enumerate(_sides(found)) for cut in _cut(side, size))
+
+
+def ranges(found: Survey, planned: Cuts) -> Iterator[Range]:
+    sides = _sides(found)
+    starts = [[_starts(column) for column in side.columns] for _, side in sides]
+    for number, ((at, start, stop),) in enumerate(planned):
+        place, side = sides[at]
+        member = found.members[place]
+        files = [int(np.searchsorted(own, start, "right")) - 1 for own in starts[at]]
+        firsts = tuple(
+            (column[file], start - int(own[file]))
+            for column, own, file in zip(side.columns, starts[at], files, strict=True)
+        )
+        lists = member.lists if not start and side is member.sides[0] else ()
+        own = side.held_out, member.vocabulary, lists, member.masked
+        yield Range(number, place, member.prefix, firsts, start, stop - start, *own)
+
+
+def _sides(found: Survey) -> list[tuple[int, Side]]:
+    return [(number, side) for number, member in enumerate(found.members) for side in member.sides]
+
+
+def _starts(stems: Sequence[Stem]) -> np.ndarray:
+    return running_total([stem.extent.documents for stem in stems])
+
+
+def _cut(side: Side, size: int) -> Iterator[tuple[int, int]]:
+    """Even numbers of documents, and a cut wherever a file of any column ends."""
+    total = sum(stem.size + 32 * stem.extent.documents for column in side.columns for stem in column)
+    step = max(1, side.documents * size // max(1, total))
+    for start, stop in itertools.pairwise(sorted({at for own in side.columns for at in _starts(own).tolist()})):
+        count = -(-(stop - start) // step)
+        yield from itertools.pairwise(start + (stop - start) * cut // count for cut in range(count + 1))
+
+
+def check_ids(ranges: Sequence[Range], records: Sequence[LoadRecord]) -> None:
+    """The checksums of a file's ranges combine into the one that its manifest lists."""
+    runs: Mapping[tuple[int, Stem], list[tuple[int, int]]] = collections.defaultdict(list)
+    for each, record in zip(ranges, records, strict=True):
+        for (stem, _), read in zip(each.starts, record.stats, strict=True):
+            runs[each.member, stem].append((read.crc, read.size))
+    for (_, stem), own in runs.items():
+        for file in stem.files[:1] if FORMATS[stem.format].is_bare else ():
+            require_checksum(stem.url_of(file), file, combined_crc(own), sum(size for _, size in own))
+
+
+def migrate_records(plan: Plan, dtype: str, run: Runtime) -> None:
+    """Rewrite each record and its table in today's form. The ids stay where they are, and a kill does no harm."""
+    folder, urls = run.workspace.stage(plan.id), run.workspace.find(RECORDS, below=f"{plan.id}/records")
+    run.executor.call_groups("upgrade", _upgrade_record, [[(folder, url, dtype) for url in urls]])
+
+
+def _upgrade_record(folder: str, url: str, dtype: str) -> None:
+    if not (old := load_sealed(url, dict)) or "stats" in old:
+        return
+    try:
+        shards = tuple(_upgraded_shard(folder, old["name"], shard, dtype) for shard in old["shards"])
+    except Missing:  # the task will find its record damaged, and run again
+        return
+    stats = [ColumnRead(*each) for each in old["read"]]
+    attachments = msgspec.convert(old["skipped"], tuple[Blob, ...])
+    store_for(url).write(url, [sealed(Record(old["name"], old["run_id"], stats, shards, attachments))])
+
+
+def _upgraded_shard(folder: str, record: str, old: dict[str, Any], dtype: str) -> Shard:
+    table = msgspec.msgpack.decode(read_piece(Blob(**old["table"]).piece(folder)))
+    columns = [
+        Tokens(np.empty(0, dtype), np.frombuffer(lengths, "<i4"), np.frombuffer(sequences, "<i4"))
+        for lengths, sequences in zip(table["lengths"], table["sequences"], strict=True)
+    ]
+    names = {fields.ROW: "rows", fields.LINE: "lines", fields.NUMBER: "numbers"}
+    others = {field: np.frombuffer(table[name], "<i8") for field, name in names.items()}
+    others[fields.HELD_OUT] = np.frombuffer(table["held_out"], "?")
+    if table["row_ids"]:
+        others[fields.ROW_ID] = np.array(table["row_ids"], object)
+    blob = write_blob(folder, int(record.partition("-")[0]), ".table", [pack_table([Documents.of(columns, others)])])
+    return msgspec.convert(old | {"table": dataclasses.asdict(blob), "tokens": old["ids"]}, Shard)
 
 
 class Load:

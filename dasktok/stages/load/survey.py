@@ -11,16 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasktok.core.units import counted
+from dasktok.dataset.locate import Location, agree, agreed_config, locate
+from dasktok.dataset.token_file import TokenFile
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import FORMATS, Extent, Vocabulary
 from dasktok.formats.manifest import LIST_ENDINGS, File, Input, Manifest, beside
-from dasktok.reading.locate import Location, locate
-from dasktok.reading.token_file import TokenFile
-from dasktok.reading.tokenizers import agree, agreed_config
 from dasktok.sources import InputFile
 from dasktok.stores import ThreadPool, store_for
 from dasktok.tokenizers import Recipe
-from dasktok.units import counted
 
 _MEGATRON_STEM = re.compile(r".*_([^_/]+)_(document|sentence)(-\d+)?")
 

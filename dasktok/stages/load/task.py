@@ -8,17 +8,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.clusters.tasks import checkpoint
+from dasktok.core.arrays import Tokens, running_total
+from dasktok.dataset.token_file import TokenFile
 from dasktok.errors import DatasetError
-from dasktok.execution import checkpoint
 from dasktok.formats import FORMATS, Vocabulary, origins
 from dasktok.formats.manifest import File, beside
 from dasktok.formats.origins import Origins
-from dasktok.reading.token_file import TokenFile
-from dasktok.shards import Blob, Documents, Record, Shard, fields, recorded, write_blob, write_shards
 from dasktok.stages.load.survey import Stem, unaligned
-from dasktok.stages.mix.draws import Draw
+from dasktok.stages.mix import Draw
+from dasktok.stages.shards import Blob, Documents, Record, Shard, fields, recorded, write_blob, write_shards
 from dasktok.stores import crc32, store_for
-from dasktok.tokens import Tokens, running_total
 
 T = TypeVar("T")
 BATCH_DOCUMENTS = 32 * origins.BLOCK

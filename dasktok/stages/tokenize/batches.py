@@ -1,21 +1,77 @@
-"""A chunk's rows, a batch at a time: from the input itself, or from a spool of it."""
+"""A task's rows, a batch at a time: read ahead from the input or from a spool, with small files taken together."""
 
+import collections
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import xxhash
 
+from dasktok.core.arrays import Texts
+from dasktok.display.scope import start_thread
 from dasktok.errors import InputError
-from dasktok.shards import Blob, Damaged, read_piece, record_url, sound_record
 from dasktok.sources import Batch, Skipped, check_version, owned_bytes, read, read_in_memory
-from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
-from dasktok.stages.tokenize.selection import NumberedBatch
+from dasktok.stages.shards import Blob, Damaged, read_piece, record_url, sound_record
+from dasktok.stages.tokenize.chunks import Chunk, NumberedBatch, TaskConfig
 from dasktok.stages.tokenize.stats import Spool, TokenizeRecord
 from dasktok.stores import Missing, crc32, store_for
-from dasktok.texts import Texts
+
+T = TypeVar("T")
+SMALL_BYTES, MOST_BATCHES = 64_000, 32
+Measured = tuple[NumberedBatch, tuple[int, ...]]  # with each column's bytes of text
+
+
+def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T], int]) -> Iterator[T]:
+    """The same items and the same error, in order. No item is made while those in waiting or in use weigh `room`."""
+    ready: collections.deque[tuple[T, int]] = collections.deque()
+    changed = threading.Condition()
+    load, abandoned = 0, False
+    ending: list[BaseException | None] = []
+
+    def produce() -> None:
+        nonlocal load
+        failure = None
+        try:
+            with contextlib.closing(items):
+                for item in items:
+                    with changed:
+                        ready.append((item, weight(item)))
+                        load += ready[-1][1]
+                        changed.notify_all()
+                        while load >= room and not abandoned:
+                            changed.wait()
+                        if abandoned:
+                            break
+        except BaseException as error:
+            failure = error
+        with changed:
+            ending.append(failure)
+            changed.notify_all()
+
+    start_thread("dasktok-read-ahead", produce)
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: ready or ending)
+            if not ready:
+                break
+            item, taken = ready.popleft()
+            yield item
+            with changed:
+                load -= taken
+                changed.notify_all()
+        if ending[0]:
+            raise ending[0]
+    finally:
+        with changed:
+            abandoned = True
+            changed.notify_all()
 
 
 def batches_of(config: TaskConfig, chunk: Chunk, in_memory: Any = None) -> Iterator[NumberedBatch]:
@@ -99,3 +155,38 @@ def _cells(own: Any) -> Any:
     if not isinstance(own, dict):
         return own
     return Texts(np.frombuffer(own["data"], np.uint8), *(np.frombuffer(own[key], "<i8") for key in ("starts", "stops")))
+
+
+def gathered(batches: Iterable[Measured]) -> Iterator[list[Measured]]:
+    """Groups of small batches of different spans, with no skipped row. Any other batch comes alone."""
+    group: list[Measured] = []
+    try:
+        for each in batches:
+            read, text_bytes = each
+            is_alone = read.batch.skipped or sum(text_bytes) > SMALL_BYTES
+            if group and (is_alone or group[-1][0].span == read.span or len(group) == MOST_BATCHES):
+                yield group
+                group = []
+            if is_alone:
+                yield [each]
+            else:
+                group.append(each)
+    except Exception:
+        yield from filter(None, [group])  # a bad row among these comes first
+        raise
+    yield from filter(None, [group])
+
+
+def as_one(group: Sequence[NumberedBatch]) -> NumberedBatch:
+    """Its rows and lines count through the partition. Its other counts are the first batch's."""
+    if not group[1:]:
+        return group[0]
+    batches = [each.batch for each in group]
+    batch = replace(
+        batches[0],
+        cells=tuple(list(chain.from_iterable(own)) for own in zip(*(each.cells for each in batches), strict=True)),
+        rows=np.concatenate([each.batch.rows + each.rows_before for each in group]),
+        lines=np.concatenate([each.batch.lines + each.lines_before for each in group]),
+        ids=[own for each in batches for own in each.ids or [""] * len(each.rows)],
+    )
+    return NumberedBatch(batch, group[0].span, 0, 0, np.concatenate([each.numbers for each in group]), 0)

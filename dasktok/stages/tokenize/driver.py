@@ -12,21 +12,27 @@ import msgspec
 import numpy as np
 from dask.delayed import Delayed
 
+from dasktok.clusters.tasks import step
+from dasktok.core.arrays import running_total
+from dasktok.core.order import Order
+from dasktok.display.events import subscribed
 from dasktok.errors import InputError
-from dasktok.execution import step
-from dasktok.job import SelectionOptions
-from dasktok.order import Order
-from dasktok.planning.token_warnings import TokenWarnings
-from dasktok.progress.events import subscribed
-from dasktok.shards import PlacedShard
+from dasktok.options import SelectionOptions
 from dasktok.sources import BadRow, Partition, Source
 from dasktok.stages.base import Runtime
-from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
-from dasktok.stages.tokenize.selection import Drawn, First
-from dasktok.stages.tokenize.skipped import SkippedRows
-from dasktok.stages.tokenize.stats import MOST_WARNINGS, Spool, TokenizeRecord, as_one_record, compact, counts_by_file
+from dasktok.stages.shards import PlacedShard
+from dasktok.stages.tokenize.chunks import Chunk, Drawn, First, TaskConfig
+from dasktok.stages.tokenize.lists import SkippedRows
+from dasktok.stages.tokenize.stats import (
+    MOST_WARNINGS,
+    Spool,
+    TokenizeRecord,
+    TokenWarnings,
+    as_one_record,
+    compact,
+    counts_by_file,
+)
 from dasktok.stages.tokenize.task import count_rows, encode_chunks, store_chunk
-from dasktok.tokens import running_total
 
 log = logging.getLogger(__name__)
 

@@ -1,16 +1,26 @@
-"""Tasks list some rows by their place in a partition. Only the records before it tell their place in the file."""
+"""The lists of rows that a run leaves out: `P.skipped.jsonl` for bad rows, `P.dropped.jsonl` for benchmarks."""
 
 import collections
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
-from dasktok.shards import Blob, read_piece, write_blob
-from dasktok.sources import InputFile
-from dasktok.stages.tokenize.stats import TokenizeRecord
-from dasktok.stores import Piece
+from dasktok.core.arrays import running_total
+from dasktok.core.units import counted
+from dasktok.errors import InputError
+from dasktok.formats import Content
+from dasktok.formats.manifest import TOP_PATTERNS, Overlap
+from dasktok.sources import InputFile, Skipped
+from dasktok.stages.base import Runtime
+from dasktok.stages.shards import Blob, read_piece, write_blob
+from dasktok.stages.tokenize.decontaminate import Benchmarks, Hit
+from dasktok.stages.tokenize.stats import TokenizeRecord, ledger_of
+from dasktok.stores import Piece, store_for
 
 Entry = TypeVar("Entry")
 SKIPPED, HITS = ".skipped", ".hits"  # the endings of the lists of bad rows, and of documents that a benchmark dropped
@@ -47,3 +57,128 @@ def row_lists(
         for counts in record.stats.counts:
             rows[counts.file] += counts.rows
             lines[counts.file] += counts.lines
+
+
+@dataclass(frozen=True)
+class SkippedRows:
+    on_bad_row: str
+    max_bad_rows: str | None
+    files: Sequence[InputFile]
+    folder: str
+
+    def allowed(self, rows_read: int | None) -> float:
+        """How many rows may be skipped. A share of the rows sets no limit until they are all counted."""
+        if self.on_bad_row == "fail":
+            return 0
+        if self.max_bad_rows and not self.max_bad_rows.endswith("%"):
+            return int(self.max_bad_rows)
+        if rows_read is None:
+            return float("inf")
+        return float(self.max_bad_rows[:-1]) * rows_read / 100 if self.max_bad_rows else max(10, rows_read / 100)
+
+    def check_limit(self, records: Sequence[TokenizeRecord], complete: bool) -> None:
+        """`records` are those of the first partitions, or of all if `complete`."""
+        ledger = ledger_of(records)
+        skipped, rows = ledger.changes.dropped.get("bad", 0), ledger.came_in
+        if skipped <= self.allowed(rows if complete else None):
+            return
+        first = next(_entries(next(self._lists(records))))
+        place = f"line {first['line']}" if "line" in first else f"row {first['row']} (from 0)"
+        example = f"{first['file']}, {place}: {first['reason']}."
+        if self.on_bad_row == "fail":
+            raise InputError(f"{example} Mend or remove it, or add --on-bad-row skip.")
+        raise InputError(
+            f"{counted(skipped, 'row')} of {rows:,} cannot be read, which is more than --max-bad-rows "
+            f"{self.max_bad_rows or '(1%, but at least 10)'} allows. The first is {example} "
+            "Mend the input, or raise the limit and run again: the tokenizing is kept."
+        )
+
+    def content(self, records: Sequence[TokenizeRecord], run: Runtime) -> Content:
+        """The pieces of `P.skipped.jsonl`, written by the workers."""
+        scratch = run.workspace.scratch()
+        calls = [(each, f"{scratch}/{number}.skipped") for number, each in enumerate(self._lists(records))]
+        return run.executor.call_groups("list", _write_list, [calls])[0]
+
+    def _lists(self, records: Sequence[TokenizeRecord]) -> Iterator[RowList]:
+        return row_lists(records, self.files, self.folder, SKIPPED)
+
+
+def _entries(rows: RowList) -> Iterator[dict[str, Any]]:
+    for file, skipped in rows.entries(Skipped):
+        yield rows.place(file, skipped.row, skipped.line if skipped.has_lines else None) | {"reason": skipped.reason}
+
+
+def _write_list(rows: RowList, url: str) -> Piece:
+    return store_for(url).write(url, [msgspec.json.Encoder().encode_lines(_entries(rows))])
+
+
+@dataclass
+class _Found:
+    by_pattern: Counter[int] = field(default_factory=Counter)  # documents
+    documents: Counter[int] = field(default_factory=Counter)  # these two: by benchmark
+    tokens: Counter[int] = field(default_factory=Counter)
+
+
+def contamination(benchmarks: Benchmarks, lists: Sequence[RowList], run: Runtime) -> tuple[Content, list[Overlap]]:
+    """The pieces of the list, and the reports. Workers make both, as they have the patterns at hand."""
+    scratch, total = run.workspace.scratch(), _Found()
+    calls = [(benchmarks, each, f"{scratch}/{number}.dropped") for number, each in enumerate(lists)]
+    (results,) = run.executor.call_groups("list", _write_dropped, [calls])
+    for _, found in results:
+        for name, counts in vars(found).items():
+            getattr(total, name).update(counts)
+    ((overlaps,),) = run.executor.call_groups("report", _overlaps, [[(benchmarks, total)]])
+    return [piece for piece, _ in results], overlaps
+
+
+def _write_dropped(benchmarks: Benchmarks, hits: RowList, url: str) -> tuple[Piece, _Found]:
+    (sets, patterns), found, entries = benchmarks.loaded(), _Found(), []
+    firsts = running_total([len(each.items) for each in sets])
+    for file, hit in hits.entries(Hit):
+        items = {pattern: patterns.items_of(pattern).tolist() for pattern in hit.patterns}
+        shares = Counter(item for among in items.values() for item in among)
+        owners = set((np.searchsorted(firsts, list(shares), "right") - 1).tolist())
+        found.by_pattern.update(hit.patterns)
+        found.documents.update(owners)
+        found.tokens.update(dict.fromkeys(owners, hit.tokens))
+        # Many items may begin with one instruction. The one that was copied has the most patterns in the document.
+        ((item, _),) = shares.most_common(1)
+        owner = int(np.searchsorted(firsts, item, "right")) - 1
+        benchmark, at = sets[owner], item - firsts[owner]
+        entry = hits.place(file, hit.row, hit.line) | {
+            "id": hit.row_id or None,
+            "reason": "benchmark",
+            "benchmark": benchmark.name,
+            "benchmark_row": benchmark.rows[at],
+            "benchmark_id": benchmark.ids[at],
+            "words": patterns.words(next(pattern for pattern, among in items.items() if item in among)),
+        }
+        entries.append({key: value for key, value in entry.items() if value is not None})
+    return store_for(url).write(url, [msgspec.json.Encoder().encode_lines(entries)]), found
+
+
+def _overlaps(benchmarks: Benchmarks, found: _Found) -> list[Overlap]:
+    (sets, patterns), overlaps = benchmarks.loaded(), []
+    firsts = running_total([len(each.items) for each in sets]).tolist()
+    items = {pattern: patterns.items_of(pattern).tolist() for pattern in found.by_pattern}
+    for number, benchmark in enumerate(sets):
+        own = range(firsts[number], firsts[number + 1])
+        hit = {pattern: [item for item in among if item in own] for pattern, among in items.items()}
+        # One for each item, or else the top would be one sentence, shifted word by word.
+        best: dict[int, int] = {}
+        for pattern in sorted(filter(hit.get, hit), key=lambda pattern: (-found.by_pattern[pattern], pattern)):
+            best.setdefault(hit[pattern][0], pattern)
+        leaked = sorted({benchmark.rows[item - own.start] for among in hit.values() for item in among})
+        overlap = Overlap(
+            benchmark=benchmark.name,
+            items=len(own),
+            items_too_short=int(patterns.is_too_short[own.start : own.stop].sum()),
+            items_found=len(leaked),
+            found=tuple(leaked),
+            documents=found.documents[number],
+            tokens=found.tokens[number],
+            top_patterns=tuple((patterns.words(at), found.by_pattern[at]) for at in list(best.values())[:TOP_PATTERNS]),
+            unicode_version=unicodedata.unidata_version,
+        )
+        overlaps.append(overlap)
+    return overlaps

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from dasktok.chat.documents import doubts
+from dasktok.core.ledger import Ledger
+from dasktok.core.units import counted
 from dasktok.errors import BrokenLaw, InputError
 from dasktok.formats.manifest import MOST_LEFT_OUT, Column, Input, Provenance
-from dasktok.ledger import Ledger
-from dasktok.planning.prepare import Prepared
-from dasktok.planning.token_warnings import TokenWarnings
 from dasktok.sources import InputFile, Reading, missing_column, no_such_field
-from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord, summed
+from dasktok.stages.tokenize.prepare import Prepared
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord, TokenWarnings, summed
 from dasktok.stores import redacted
-from dasktok.units import counted
 from dasktok.workspace import Plan
 
 MOST_MARKS = 64  # keeps the manifest small, whatever the number of partitions

@@ -8,34 +8,32 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from dasktok.core.ledger import Changes
+from dasktok.core.stored import fingerprint
+from dasktok.display.events import report_seconds
 from dasktok.formats.manifest import DROPPED_ENDING, SKIPPED_ENDING
 from dasktok.formats.output import OutputSpec
-from dasktok.job import changed_options
-from dasktok.ledger import Changes
-from dasktok.planning import partitions
-from dasktok.planning.estimate import check_file_size, first_document
-from dasktok.planning.example import example, example_lines
-from dasktok.planning.prepare import Prepared
-from dasktok.progress.events import report_seconds
-from dasktok.row_steps import keeps_rows, splits_late
-from dasktok.row_steps.benchmarks import Benchmarks
-from dasktok.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
+from dasktok.options import changed_options
 from dasktok.sources import InputFile, check_unchanged
 from dasktok.stages.base import Runtime
+from dasktok.stages.limit import splits_late
+from dasktok.stages.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
 from dasktok.stages.split import Split
-from dasktok.stages.tokenize import skipped
+from dasktok.stages.tokenize import prepare as partitions
 from dasktok.stages.tokenize.chunks import TaskConfig
-from dasktok.stages.tokenize.contamination import contamination
+from dasktok.stages.tokenize.decontaminate import Benchmarks
 from dasktok.stages.tokenize.driver import Driver
-from dasktok.stages.tokenize.lists import HITS, row_lists
+from dasktok.stages.tokenize.estimate import check_file_size, example, example_lines, first_document
+from dasktok.stages.tokenize.lists import HITS, SkippedRows, contamination, row_lists
+from dasktok.stages.tokenize.prepare import Prepared
 from dasktok.stages.tokenize.provenance import check_all_read, check_columns, check_totals, provenance_of
+from dasktok.stages.tokenize.row_steps import keeps_rows
 from dasktok.stages.tokenize.stats import Counts, TokenizeRecord, counts_by_file, ledger_of, summed
-from dasktok.stored import fingerprint
 from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
 from dasktok.tokenizers.folder import config_of
 from dasktok.workspace import Description, Identity, Plan
-from dasktok.workspace.description import ADDRESSES
+from dasktok.workspace.plan import ADDRESSES
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +128,7 @@ class Tokenize:
         if prepared.chat and (first := first_document(prepared)):
             log.info("%s", example_lines(example(first, prepared.tokenizer.spec)))
         run.workspace.store.write(config.tokenizer_url, [prepared.tokenizer.spec])
-        lists = skipped.SkippedRows(self._job.input.on_bad_row, self._job.input.max_bad_rows, self.files, config.folder)
+        lists = SkippedRows(self._job.input.on_bad_row, self._job.input.max_bad_rows, self.files, config.folder)
         driver = Driver(run, config, self._source, self._job.selection, lists)
         records = driver.records(partitions.planned_partitions(plan, self._source))
         written, drawn = driver.shards_written(), driver.drawn

@@ -13,29 +13,32 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from dasktok.clusters.tasks import checkpoint
+from dasktok.core.arrays import running_total, text_size
+from dasktok.core.ledger import Ledger
+from dasktok.display.events import Reporter, announce
+from dasktok.display.figures import Effort
+from dasktok.display.scope import Scope, current_pulse, within
 from dasktok.engines import Encoder
-from dasktok.execution import checkpoint
-from dasktok.ledger import Ledger
-from dasktok.planning.token_warnings import doubled_ends
-from dasktok.progress.activity import Effort
-from dasktok.progress.events import Reporter, announce
-from dasktok.progress.pulse import current_pulse
-from dasktok.progress.scope import Scope, within
-from dasktok.row_steps import Made
-from dasktok.row_steps.benchmarks import Hit
-from dasktok.shards import Damaged, Documents, Record, Shard, fields, recorded, write_shards
 from dasktok.sources import BadRow, Batch, Skipped, Span
+from dasktok.stages.shards import Damaged, Documents, Record, Shard, fields, recorded, write_shards
 from dasktok.stages.split import text_hashes
-from dasktok.stages.tokenize.batches import batches_of, needs_unpacking, write_spools
-from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
-from dasktok.stages.tokenize.gathering import Measured, as_one, gathered
+from dasktok.stages.tokenize.batches import (
+    Measured,
+    as_one,
+    batches_of,
+    gathered,
+    needs_unpacking,
+    read_ahead,
+    write_spools,
+)
+from dasktok.stages.tokenize.chunks import Chunk, First, NumberedBatch, TaskConfig, blank_rows
+from dasktok.stages.tokenize.decontaminate import Hit
 from dasktok.stages.tokenize.lists import HITS, SKIPPED, write_list
-from dasktok.stages.tokenize.read_ahead import read_ahead
-from dasktok.stages.tokenize.selection import First, NumberedBatch, blank_rows
-from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, Stats, TokenizeRecord
+from dasktok.stages.tokenize.row_steps import Made
+from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, Stats, TokenizeRecord, doubled_ends
 from dasktok.stores import store_for
 from dasktok.tokenizers import Recipe
-from dasktok.tokens import running_total, text_size
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,106 @@
-"""The merge: every output file is joined from its pieces in parallel, under a name that no trainer looks at."""
+"""The merge: each output file is joined from its pieces in parallel, under a temporary name."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from dasktok.formats import Content
+import numpy as np
+
+from dasktok.clusters.tasks import checkpoint
+from dasktok.formats import FORMATS, Content, RowFormat, Rows
 from dasktok.formats.manifest import beside
-from dasktok.shards import Damaged
+from dasktok.formats.output import OutputSpec
 from dasktok.stages.base import Runtime
-from dasktok.stores import Disk, Join, Part, Piece, Receipt, ThreadPool, intact, store_for
+from dasktok.stages.shards import Damaged, fields, read_piece
+from dasktok.stages.write.index import PlannedFile, Segment
+from dasktok.stores import Disk, Join, Part, Piece, Receipt, ThreadPool, crc32, intact, store_for
+
+PIECE_BYTES = 32 << 20  # an encoding task holds no more of its file than this
+
+
+def token_files(
+    output: OutputSpec, files: Sequence[PlannedFile], grown: Mapping[str, list[Piece]], run: Runtime
+) -> tuple[list[dict[str, Content]], Sequence[int | None]]:
+    """For each planned file: its token file and any file of its mask, by name; and its number of targets."""
+    format, by_ending = output.format, dict[str, Sequence[Content]]()
+
+    def pieces(field: Callable, width: int, endings: Sequence[str]) -> list[list[Piece]]:
+        return [grown[file.stem + endings[0]] for file in files] if grown else _as_stored(files, field, width, run)
+
+    if isinstance(format, RowFormat):
+        by_ending[format.data_ending] = _encoded(output, files, run)
+    else:
+        ids = pieces(fields.ids, output.dtype.itemsize, [format.data_ending])
+        heads = (filter(None, [format.header(file.extent, output.dtype)]) for file in files)
+        by_ending[format.data_ending] = [[*head, *own] for head, own in zip(heads, ids, strict=True)]
+    targets: Sequence[int | None] = [None] * len(files)
+    if output.masked:
+        masks = pieces(fields.mask, 1, format.mask_endings)
+        by_ending |= dict.fromkeys(format.mask_endings, masks)
+        calls = [[(piece,) for piece in own] for own in masks]
+        targets = list(map(sum, run.executor.call_groups("targets", _count_ones, calls)))
+    named = [{file.stem + ending: own[at] for ending, own in by_ending.items()} for at, file in enumerate(files)]
+    return named, targets
+
+
+def _as_stored(files: Sequence[PlannedFile], field: Callable, width: int, run: Runtime) -> list[list[Piece]]:
+    """A shard that is cut between files is read once, for the checksum of each part."""
+    whole = {segment: segment.shard.piece(field(segment.column)) for file in files for segment in file.segments}
+    shards: dict[Piece, list[Segment]] = {}
+    for segment, piece in whole.items():
+        if segment.extent.tokens * width < piece.length:
+            shards.setdefault(piece, []).append(segment)
+    calls = [(at, [(s.skipped.tokens * width, s.extent.tokens * width) for s in own]) for at, own in shards.items()]
+    for own, found in zip(shards.values(), run.executor.call_groups("cut", _cut_piece, [calls])[0], strict=True):
+        whole.update(zip(own, found, strict=True))
+    return [[whole[segment] for segment in file.segments] for file in files]
+
+
+def _cut_piece(piece: Piece, ranges: Sequence[tuple[int, int]]) -> list[Piece]:
+    data = memoryview(read_piece(piece))
+    return [Piece(piece.url, at, length, crc32(data[at : at + length]), whole=False) for at, length in ranges]
+
+
+def _count_ones(mask: Piece) -> int:
+    return int(np.count_nonzero(np.frombuffer(read_piece(mask), bool)))
+
+
+def _encoded(output: OutputSpec, files: Sequence[PlannedFile], run: Runtime) -> list[Content]:
+    scratch, shared = run.workspace.scratch(), (output.format_name, output.masked, bool(output.pack_length))
+    calls = [(*shared, file, f"{scratch}/{number}.rows") for number, file in enumerate(files)]
+    run.tracker.begin("encode", len(calls), "tasks")
+    return run.executor.call_groups("encode", _encode, [calls], lambda *_: run.tracker.advance(1), heavy=True)[0]
+
+
+def _encode(format_name: str, masked: bool, packed: bool, file: PlannedFile, url: str) -> Content:
+    format, store = FORMATS[format_name], store_for(url)
+    assert isinstance(format, RowFormat)
+    pieces: list[Piece] = []
+    waiting = bytearray()
+
+    def write(data: bytes, least: int = PIECE_BYTES) -> None:
+        waiting.extend(data)
+        if len(waiting) >= least:
+            pieces.append(store.write(f"{url}-{len(pieces)}", [waiting]))
+            waiting.clear()
+
+    head = format.encode(_rows(file, masked, packed), write)
+    write(b"", 1)
+    return [store.write(url, [head]), *pieces] if head else pieces
+
+
+def _rows(file: PlannedFile, masked: bool, packed: bool) -> Iterator[Rows]:
+    for segment in file.segments:
+        checkpoint()
+        shard, column = segment.table(with_tokens=True), segment.column
+        first, count = segment.skipped.documents, segment.extent.documents
+        bounds = shard.bounds(column)[1][first : first + count + 1]
+        tokens = slice(bounds[0], bounds[-1])
+        yield Rows(
+            shard[fields.ids(column)][tokens],
+            shard[fields.mask(column)][tokens] if masked else None,
+            bounds - bounds[0],
+            np.append(np.flatnonzero(shard[fields.STARTS_PACK][first : first + count]), count) if packed else None,
+        )
 
 
 def merge(contents: Mapping[str, Content], run: Runtime, grown: Mapping[str, Sequence[Piece]]) -> list[Join]:

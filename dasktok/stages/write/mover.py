@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from dasktok.core.stored import fingerprint
 from dasktok.formats import Extent, RowFormat
 from dasktok.formats.output import OutputSpec
-from dasktok.shards import Damaged, PlacedShard, fields
-from dasktok.shards.moved import note_move, whereabouts
 from dasktok.stages.base import Runtime
-from dasktok.stages.write.layout import MOST_FILES, Dealer, Segment
+from dasktok.stages.shards import Damaged, PlacedShard, fields
+from dasktok.stages.shards.shard import note_move, whereabouts
+from dasktok.stages.write.index import MOST_FILES, Dealer, Segment
 from dasktok.stages.write.merge import join_part
-from dasktok.stored import fingerprint
 from dasktok.stores import Disk, Join, Part, Piece, Receipt, Slice, ThreadPool, combined_crc
 from dasktok.stores.disk import ALIGNMENT, LARGEST_PART, SMALLEST_PART
 

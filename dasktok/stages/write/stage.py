@@ -1,25 +1,164 @@
-"""Deals documents to files, writes each index in pieces, makes the manifest, and joins every file from its pieces."""
+"""The last stage on the driver: it lays out the files, writes their indexes, makes the manifest and joins the pieces.
 
+The lines are made as they will be printed, and the addresses are read back out of that text.
+"""
+
+import dataclasses
+import fnmatch
+import glob
 import gzip
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
-from dasktok.errors import UsageError
-from dasktok.formats import Content, Listed
-from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, Manifest, Output
+from dasktok.core.ledger import Changes, Ledger
+from dasktok.errors import DatasetError, UsageError
+from dasktok.formats import Content, Format, Handover, Listed, Portion
+from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, Column, File, Manifest, Output
 from dasktok.formats.output import OutputSpec
-from dasktok.shards import ShardSet
 from dasktok.stages.base import Runtime
-from dasktok.stages.write.crossing import check_nothing_crosses
-from dasktok.stages.write.index import index_files
-from dasktok.stages.write.layout import layout
-from dasktok.stages.write.manifest import checksum, make_manifest
-from dasktok.stages.write.merge import merge
+from dasktok.stages.shards import ShardSet
+from dasktok.stages.write.index import index_files, layout
+from dasktok.stages.write.merge import merge, token_files
 from dasktok.stages.write.mover import Mover
-from dasktok.stages.write.token_files import token_files
 from dasktok.stages.write.tokenizer_folder import tokenizer_folder
-from dasktok.stores import Join
+from dasktok.stores import Join, Piece, combined_crc, crc32
+from dasktok.version import __version__
+
+ROOT = "/output/"  # stands for the folder of the prefix
+MOST_RUNS = 256  # keeps the manifest small, whatever the number of shards
+
+
+def check_nothing_crosses(output: OutputSpec, outputs: Sequence[Output], vocab_size: int) -> None:
+    held_out = {_plain(each.stem) for each in outputs if each.split == "valid"}
+    training = {_plain(each.stem) for each in outputs} - held_out
+    for column in output.columns:
+        own = {_plain(each.stem): each.tokens for each in outputs if each.column == column}
+        train, valid = ({stem: own[stem] for stem in own if stem in side} for side in (training, held_out))
+        given = Handover(
+            [Portion(_plain(output.base), train, split=output.splits[0], valid_tokens=valid)],
+            output.dtype,
+            content_hash="0",
+            longest=lambda: 1,
+            vocab_size=vocab_size,
+            masked=output.masked,
+            pack_length=output.pack_length,
+        )
+        for trainer, lines in output.format.trainer_lines(given).items():
+            trains_on, validates_on = output.format.addresses_in(lines)
+            faults = {
+                "train on the held-out file": _reached(output.format, trains_on, held_out),
+                "validate on the training file": _reached(output.format, validates_on, training),
+                "leave out the file": trains_on and train.keys() - _reached(output.format, trains_on, training),
+            }
+            for fault, stems in faults.items():
+                if stems:
+                    name = min(stems).removeprefix(ROOT) + output.format.data_ending
+                    raise DatasetError(
+                        f"The lines for {trainer} would {fault} {name}, so {output.prefix} was not published. "
+                        "This is a fault in dasktok. Please report it, and use another --format meanwhile."
+                    )
+
+
+def _plain(name: str) -> str:
+    """The name as an absolute path that needs no quoting in a shell, in Python or in YAML."""
+    return ROOT + re.sub(r"[^A-Za-z0-9_./-]", lambda found: f"%{ord(found[0]):x}%", name)
+
+
+def _reached(format: Format, addresses: Collection[str], stems: Collection[str]) -> set[str]:
+    """The token files that these addresses name, match as a pattern, or hold in a folder at any depth."""
+    patterns, named = list(filter(glob.has_magic, addresses)), set(addresses)
+
+    def is_reached(stem: str) -> bool:
+        files = [stem + ending for ending in (format.data_ending, *format.mask_endings)]
+        is_named = not named.isdisjoint([stem, *files, *map(str, PurePosixPath(stem).parents)])
+        return is_named or any(fnmatch.filter(files, pattern) for pattern in patterns)
+
+    return set(filter(is_reached, stems))
+
+
+def make_manifest(
+    output: OutputSpec,
+    shards: ShardSet,
+    outputs: Sequence[Output],
+    contents: Mapping[str, Content],
+    fingerprint: str,
+) -> Manifest:
+    ledger, *_ = (_ledger(output, shards, outputs, at) for at in range(len(output.columns)))
+    provenance, changes = shards.provenance, ledger.changes
+    skipped, filtered = changes.dropped.get("bad", 0), sum(changes.filtered.values()) + sum(changes.unused.values())
+
+    def with_totals(number: int, column: Column) -> Column:
+        own = [each for each in outputs if each.column == output.columns[number]]
+        return dataclasses.replace(
+            column,
+            rows_with_text=max(0, ledger.came_in - skipped - filtered - column.rows_empty),
+            rows_filtered=filtered,
+            rows_skipped=skipped,
+            documents=sum(each.documents for each in own),
+            sequences=sum(each.sequences for each in own),
+            tokens=sum(each.tokens for each in own),
+        )
+
+    columns = tuple(with_totals(number, column) for number, column in enumerate(provenance.columns))
+    has_folders = any("/" in name for name in contents)  # which the first version of the manifest could not name
+    return Manifest(
+        format_version=2 if output.masked or output.pack_length or has_folders else output.format.version,
+        dasktok_version=__version__,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        fingerprint=fingerprint,
+        format=output.format_name,
+        dtype=output.dtype.name,
+        documents=sum(column.documents for column in columns),
+        tokens=sum(column.tokens for column in columns),
+        ledger=ledger,
+        rows_read=ledger.came_in,
+        rows_skipped=skipped,
+        rows_filtered=filtered,
+        dropped=changes.filtered,
+        unused=changes.unused,
+        added=dict(changes.added),
+        notes=dict(changes.notes),
+        target_tokens=sum(each.target_tokens or 0 for each in outputs) if output.masked else None,
+        packs=sum(each.packs or 0 for each in outputs) or None,
+        pack_length=output.pack_length,
+        outputs=tuple(outputs),
+        files=tuple(_files(contents)),
+        **vars(dataclasses.replace(provenance, columns=columns)),
+    )
+
+
+def _ledger(output: OutputSpec, shards: ShardSet, outputs: Sequence[Output], column: int) -> Ledger:
+    """The run's ledger, closed with the documents that one column's files hold."""
+    empty = 0 if output.format.keeps_empty else sum(each.shard.empty[column] for each in shards.shards)
+    written = sum(each.documents for each in outputs if each.column == output.columns[column])
+    return shards.ledger.then("write", written, Changes({"empty": empty}))
+
+
+def _files(contents: Mapping[str, Content]) -> Iterator[File]:
+    sums = {name: [_checksum(item) for item in content] for name, content in contents.items()}
+    shortest_run = sum(length for own in sums.values() for _, length in own) // MOST_RUNS
+    for name, own in sums.items():
+        runs = [(0, 0)]
+        for crc, length in own:
+            if runs[-1][1] > max(shortest_run, 4096):
+                runs.append((0, 0))
+            runs[-1] = combined_crc([runs[-1], (crc, length)]), runs[-1][1] + length
+        listed = tuple((length, f"{crc:08x}") for crc, length in runs) if len(runs) > 1 else ()
+        yield File(name, sum(length for _, length in runs), f"{combined_crc(runs):08x}", listed)
+
+
+def checksum(content: Content) -> tuple[int, int]:
+    """The CRC-32 and the size of a file."""
+    runs = list(map(_checksum, content))
+    return combined_crc(runs), sum(length for _, length in runs)
+
+
+def _checksum(item: bytes | Piece) -> tuple[int, int]:
+    return (item.crc, item.length) if isinstance(item, Piece) else (crc32(item), len(item))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import msgspec
 
 from dasktok.formats import Content
 from dasktok.formats.output import OutputSpec
-from dasktok.shards import ShardSet
+from dasktok.stages.shards import ShardSet
 from dasktok.tokenizers import Recipe, patterns
 from dasktok.tokenizers.backend import BYTE_CHARACTERS, Backend
 from dasktok.tokenizers.folder import CONFIG_ENDING, FOLDER_ENDING, is_on_hub

@@ -1,1 +1,0 @@
-"""Workers in the jobs of SLURM, PBS, LSF or SGE, through dask-jobqueue."""

@@ -1,0 +1,1 @@
+"""Small values that every layer shares: the ledger, arrays of texts and tokens, hashes, units and quoting."""

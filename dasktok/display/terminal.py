@@ -1,0 +1,65 @@
+"""A run's progress on stderr: a live bar on a terminal, a line now and then elsewhere."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from dasktok.core.units import readable_count, readable_size, readable_time
+from dasktok.display.figures import Snapshot
+from dasktok.display.scope import repeating
+from dasktok.display.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+
+def figures(now: Snapshot) -> str:
+    if now.held_up:
+        return f"{now.held_up}, no progress for {readable_time(now.idle_seconds)}"
+    if now.stage == "start" or (now.stage == "tokenize" and not now.done):
+        return (
+            f"{'preparing' if now.stage == 'start' else 'waiting for the first tokens'}, {readable_time(now.seconds)}"
+        )
+    if now.stage in ("check", "download"):
+        parts = [f"{readable_size(now.done)} of {readable_size(now.total)}"]
+    else:
+        parts = [f"{readable_count(now.documents)} docs", f"{readable_count(now.tokens)} tokens"]
+    if now.rate and now.in_bytes:
+        parts.append(f"{readable_size(now.rate)}/s")
+    if now.seconds_left is not None:
+        parts.append(f"{readable_time(now.seconds_left)} left")
+    return ", ".join(parts)
+
+
+def line(now: Snapshot) -> str:
+    return f"{now.stage:<10} {now.share:4.0%}  {figures(now)}" + (f"; {now.queue}" if now.queue else "")
+
+
+def _bar(now: Snapshot, width: int) -> RenderableType:
+    text = Text(f"{now.share:4.0%}  {figures(now)}", no_wrap=True)
+    bar = ProgressBar(1.0, now.share, width=max(6, min(40, width - 72)), pulse=not now.done)
+    row = Table.grid(padding=(0, 1))
+    row.add_row(Text(f"{now.stage:<10}", "bold cyan"), bar, text)
+    return Group(row, Text(f"{'':<11}{now.queue}", "dim")) if now.queue else row
+
+
+@contextlib.contextmanager
+def on_terminal(tracker: Tracker, console: Console, interval: float) -> Iterator[None]:
+    if not interval:
+        yield
+    elif console.is_interactive:
+        with Live(
+            console=console,
+            get_renderable=lambda: _bar(tracker.snapshot(), console.width),
+            transient=True,
+            redirect_stdout=False,
+        ):
+            yield
+    else:
+        with repeating("dasktok-progress", max(interval, 0.05), lambda: log.info("%s", line(tracker.snapshot()))):
+            yield

@@ -1,1 +1,0 @@
-"""What is known of a job before any work: its input and tokenizer, its partitions, and what it will cost."""

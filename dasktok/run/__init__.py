@@ -1,0 +1,1 @@
+"""A job from start to end: starting it, forecasting it, and running it under a lease."""

@@ -1,0 +1,277 @@
+"""`--dedup`: hashes every document, sorts the hashes to find the later copies, and drops those.
+
+Only keys are sorted, at 24 bytes a document.
+
+Leaving out a run's own copies keeps the sort even: however often a text occurs, it has at most one key for each run.
+"""
+
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from dasktok.clusters.tasks import checkpoint
+from dasktok.core.arrays import running_total
+from dasktok.core.ledger import COPIES_OF, Changes
+from dasktok.core.stored import fingerprint
+from dasktok.formats import FORMATS
+from dasktok.options import Job
+from dasktok.stages.base import FirstStage, Runtime, changed_pairs
+from dasktok.stages.limit import keeping
+from dasktok.stages.load import stage as ranges
+from dasktok.stages.load.stage import Load
+from dasktok.stages.load.survey import Survey
+from dasktok.stages.load.task import LoadRecord, Range, TaskConfig, read_range
+from dasktok.stages.references import Making, check_comparable, check_reference, survey_reference, truncation_of
+from dasktok.stages.shards import (
+    Blob,
+    Documents,
+    Pair,
+    Record,
+    ShardSet,
+    fields,
+    joined,
+    pairs,
+    read_pair,
+    read_piece,
+    recorded,
+    write_blob,
+)
+from dasktok.stages.shards.documents import concatenated, views
+from dasktok.stages.shards.shard import pack_table, unpack
+from dasktok.stages.sort import Sorted, external_sort, groups
+from dasktok.stores import Piece, ThreadPool, redacted
+
+KEY = np.dtype([("high", "<i8"), ("low", "<i8"), ("place", "<u4"), ("copies", "<u4")])
+MARKS = range(-(1 << 63), 1 << 63, 1 << 24)  # of `high`
+ENDING = ".keys"
+# In the sorts, a key's own number is its ROW.
+LOW = fields.Field("hash_low", "document")
+COPIES = fields.Field("copies", "document")
+RANGE_BYTES = 64_000_000  # of a reference, for one task
+WORKING_SPACE = 3  # times the size of the keys
+
+
+@dataclass(frozen=True)
+class Hashing:
+    dtype: str  # so that a hash does not depend on the format
+    keeps_empty: bool  # if not, a row with no tokens is no document, and so no copy of one
+    most: int | None = None  # the tokens of a document that count, where the job truncates
+    columns: int | None = None  # how many count, from the first on
+
+    @classmethod
+    def of(cls, vocab_size: int, keeps_empty: bool, most: int | None = None, columns: int | None = None) -> Self:
+        return cls("<u2" if 0 < vocab_size <= 1 << 16 else "<u4", keeps_empty, most, columns)
+
+    def counted(self, documents: Documents) -> NDArray[np.bool_]:
+        filled = np.any([documents[fields.sequences(column)] for column in documents.columns[: self.columns]], axis=0)
+        return filled | self.keeps_empty
+
+    def write_keys(self, documents: Documents, folder: str, task: int) -> Blob:
+        places = np.flatnonzero(self.counted(documents))
+        high, low = self.hashes(documents)[places].T
+        copies = np.bincount(_firsts(high, low, places))
+        own = np.flatnonzero(copies)
+        keys = np.rec.fromarrays([high[own], low[own], places[own], copies[own]], dtype=KEY)
+        return write_blob(folder, task, ENDING, [keys.tobytes()])
+
+    def hashes(self, documents: Documents) -> NDArray[np.int64]:
+        """The high and the low half of each document's hash."""
+        columns = []
+        for column in documents.columns[: self.columns]:
+            ids, bounds = documents[fields.ids(column)].astype(self.dtype, copy=False), documents.bounds(column)[1]
+            stops = np.minimum(bounds[1:], bounds[:-1] + self.most) if self.most else bounds[1:]
+            columns.append(map(xxhash.xxh3_128_digest, views(ids, bounds[:-1], stops)))
+        rows = map(xxhash.xxh3_128_digest, map(b"".join, zip(*columns, strict=True))) if columns[1:] else columns[0]
+        return np.frombuffer(concatenated(rows), "<i8").reshape(-1, 2)
+
+
+def _firsts(high: NDArray[np.int64], low: NDArray[np.int64], ranks: NDArray[np.integer]) -> NDArray[np.intp]:
+    """For each hash, the place of the lowest-ranking one that equals it."""
+    order = np.argsort(high)
+    ties = np.flatnonzero(np.diff(high[order]) == 0)
+    tied = order[np.union1d(ties, ties + 1)]
+    tied = tied[np.lexsort((ranks[tied], low[tied], high[tied]))]
+    is_first = np.append(True, np.diff(high[tied]) | np.diff(low[tied]))[: len(tied)] != 0
+    firsts = np.arange(len(high))
+    firsts[tied] = tied[is_first][np.cumsum(is_first) - 1]
+    return firsts
+
+
+def hash_pair(hashing: Hashing, pair: Pair, folder: str, number: int, run_id: str) -> Record[None]:
+    def make() -> Record[None]:
+        return Record(name, run_id, None, attachments=(hashing.write_keys(read_pair(pair), folder, number),))
+
+    return recorded(folder, name := f"{number:06}", Record[None], make)
+
+
+def hash_range(hashing: Hashing, config: TaskConfig, wanted: Range) -> LoadRecord:
+    """For a range of a finished dataset, none of whose tokens is copied."""
+
+    def make() -> LoadRecord:
+        blobs, read = read_range(config, wanted, lambda own, _: [hashing.write_keys(own, config.folder, wanted.number)])
+        return Record(wanted.name, config.run_id, read, attachments=tuple(blobs))
+
+    return recorded(config.folder, wanted.name, LoadRecord, make)
+
+
+def read_keys(files: Sequence[tuple[Piece, int]]) -> Documents:
+    """Each file comes with the number of its first key. They are to be sorted by their hashes."""
+
+    def read(piece: Piece, first: int) -> Documents:
+        keys = np.frombuffer(read_piece(piece), KEY)
+        numbers = first + np.arange(len(keys))
+        return Documents({fields.ROW: numbers, fields.NUMBER: keys["high"], LOW: keys["low"], COPIES: keys["copies"]})
+
+    with ThreadPool(8) as pool:
+        return joined(list(pool.map(read, *zip(*files, strict=True))))
+
+
+def write_later(references: Sequence[tuple[str, int]], within: bool, keys: Documents, folder: str, task: int) -> Sorted:
+    """Lists the input's keys that equal one of a reference, or if `within`, an earlier one of the input.
+
+    Each reference comes with the number at which its keys end.
+    """
+    numbers, ends = keys[fields.ROW], [0, *(end for _, end in references)]
+    earliest = numbers[_firsts(keys[fields.NUMBER], keys[LOW], numbers)]
+    is_later = (earliest < numbers) & (numbers >= ends[-1]) & (within | (earliest < ends[-1]))
+    counts = np.bincount(np.searchsorted(ends[1:], earliest[is_later], "right"), keys[COPIES][is_later])
+    notes = {COPIES_OF + name: int(count) for (name, _), count in zip(references, counts, strict=False)}
+    later = Documents(dict.fromkeys((fields.ROW, fields.NUMBER), numbers[is_later]))
+    return Sorted(
+        attachments=[write_blob(folder, task, ".table", [pack_table([later])])],
+        changes=Changes() + Changes(notes=notes),
+    )
+
+
+def read_later(piece: Piece) -> Documents:
+    return unpack(read_piece(piece))
+
+
+def deal_later(starts: Piece, later: Documents, folder: str, task: int) -> Sorted:
+    """A file for each run that has any, named by the run's number. `starts` has each run's first key."""
+    firsts, numbers = np.frombuffer(read_piece(starts), "<i8"), np.sort(later[fields.NUMBER])
+    runs, cuts = np.unique(np.searchsorted(firsts, numbers, "right") - 1, return_index=True)
+    blobs = []
+    for run, own in zip(runs.tolist(), np.split(numbers, cuts[1:]), strict=False):
+        checkpoint()
+        blobs.append(write_blob(folder, run, ENDING, [(own - firsts[run]).tobytes()]))
+    return Sorted(attachments=blobs)
+
+
+def without_copies(
+    hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
+) -> tuple[Documents, Changes]:
+    places = np.frombuffer(read_piece(keys), KEY)["place"]
+    is_kept = ~hashing.counted(documents)
+    is_kept[np.delete(places, np.frombuffer(b"".join(map(read_piece, later)), "<i8"))] = True
+    return keeping(documents, is_kept, "duplicate")
+
+
+def holding_out(
+    hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
+) -> tuple[Documents, Changes]:
+    """Moves to the validation side every document whose key is listed in `later`."""
+    listed = np.frombuffer(read_piece(keys), KEY)[np.frombuffer(b"".join(map(read_piece, later)), "<i8")]
+    high, low = hashing.hashes(documents).T
+    moves = np.isin(high, listed["high"]) & np.isin(low, listed["low"]) & ~documents[fields.HELD_OUT]
+    return documents | {fields.HELD_OUT: documents[fields.HELD_OUT] | moves}, Changes(notes={"moved": int(moves.sum())})
+
+
+class Dedup:
+    name: ClassVar[str] = "dedup"
+    version: ClassVar[int] = 1
+
+    def __init__(self, job: Job) -> None:
+        self._against, self._columns = job.selection.dedup_against, (job.datasets or job.input).columns
+        self._packs, self._most = bool(job.lengths.pack), truncation_of(job.recorded())
+
+    @classmethod
+    def of(cls, job: Job) -> Self | None:
+        return cls(job) if job.selection.dedup or job.selection.dedup_against else None
+
+    @cached_property
+    def _references(self) -> list[Survey]:
+        return [survey_reference(name, self._columns) for name in self._against]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        options = {"against": [each.members[0].contents for each in self._references], "packs": self._packs}
+        return options | ({"most": self._most} if self._most and self._against else {})
+
+    def check(self, first: FirstStage) -> None:
+        own = list(map(Making.of, first.survey.members)) if isinstance(first, Load) else [Making.of_job(first)]
+        for reference in self._references:
+            check_reference(reference, first.output, *first.tokenizer)
+        theirs = [Making.of(each.members[0]) for each in self._references]
+        check_comparable([*own, *theirs], self._most, "--dedup-against" if theirs else "--dedup")
+
+    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+        folder, runs = run.folder(self, shards), pairs(shards.shards)
+        vocab_size, format = shards.provenance.recipe["vocab_size"], FORMATS[shards.provenance.options["format"]]
+        hashing = Hashing.of(vocab_size, format.keeps_empty and not self._packs, self._most)
+        theirs = {
+            redacted(each.members[0].prefix): _reference_keys(each, hashing, vocab_size, _step(folder, at), run)
+            for at, each in enumerate(self._references)
+        }
+        own = keys_of(runs, hashing, folder, run)
+        later, found = later_keys(theirs, own, folder, run, within=True)
+        work = [(functools.partial(without_copies, hashing, own[at], later[at]), pair) for at, pair in enumerate(runs)]
+        kept, dropped = changed_pairs(self.name, work, folder, run)
+        return shards.changed(kept), dropped + found
+
+
+def keys_of(runs: Sequence[Pair], hashing: Hashing, folder: str, run: Runtime) -> list[Piece]:
+    """A file of keys for each run of documents."""
+    folder = _step(folder, "hash")
+    records = run.each("hash", hash_pair, [(hashing, pair, folder, at, run.id) for at, pair in enumerate(runs)])
+    return [record.attachments[0].piece(folder) for record in records]
+
+
+def later_keys(
+    theirs: Mapping[str, Sequence[Piece]], own: Sequence[Piece], folder: str, run: Runtime, within: bool
+) -> tuple[dict[int, list[Piece]], Changes]:
+    """For each of `own`, the files that list its keys which came earlier. One sort finds them, and one deals them."""
+    files = [*(piece for pieces in theirs.values() for piece in pieces), *own]
+    starts = running_total([piece.length // KEY.itemsize for piece in files])
+    ends = starts[running_total(list(map(len, theirs.values())))].tolist()
+    numbered = list(zip(files, starts.tolist(), strict=False))
+    sizes = [WORKING_SPACE * piece.length for piece in files]
+    sources = [functools.partial(read_keys, group) for group in groups(numbered, sizes)]
+    compared, write = (
+        _step(folder, "compare"),
+        functools.partial(write_later, list(zip(theirs, ends[1:], strict=True)), within),
+    )
+    records = list(external_sort("compare", sources, MARKS, write, compared, run))
+    found, later = sum((record.stats for record in records), Changes()), collections.defaultdict[int, list[Piece]](list)
+    if not within and not found.notes:
+        return later, found
+
+    dealt = _step(folder, "deal")
+    firsts = write_blob(dealt, 0, ENDING, [starts[-len(own) - 1 : -1].tobytes()]).piece(dealt)
+    lists = [functools.partial(read_later, record.attachments[0].piece(compared)) for record in records]
+    marks = range(ends[-1], int(starts[-1]) + 1)
+    for record in external_sort("compare", lists, marks, functools.partial(deal_later, firsts), dealt, run):
+        for blob in record.attachments:
+            later[blob.task].append(blob.piece(dealt))
+    return later, found
+
+
+def _step(folder: str, step: object) -> str:
+    """A folder beside the stage's, for one of its steps."""
+    parent, _, name = folder.rpartition("/")
+    return f"{parent}/{fingerprint(name, step)[:12]}"
+
+
+def _reference_keys(reference: Survey, hashing: Hashing, vocab_size: int, folder: str, run: Runtime) -> list[Piece]:
+    config = TaskConfig(run.id, folder, reference.format, reference.dtype, vocab_size)
+    wanted = list(ranges.ranges(reference, ranges.cuts(reference, RANGE_BYTES)))
+    records = run.each("hash", hash_range, [(hashing, config, each) for each in wanted])
+    ranges.check_ids(wanted, records)
+    return [blob.piece(folder) for record in records for blob in record.attachments]

@@ -1,1 +1,0 @@
-"""`merge --weights`: draw a quota of tokens from each dataset, and shuffle what was drawn."""

@@ -1,0 +1,235 @@
+"""A shard, which is documents in the store, and a record, which says that a task is done and lists its shards.
+
+So they are still a shard's, and a rerun with any options can check and read them.
+
+The files of ids hold nothing else, so the merge joins them as they are.
+"""
+
+import dataclasses
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from dasktok.core.arrays import running_total
+from dasktok.formats import Extent
+from dasktok.stages.shards.documents import Documents
+from dasktok.stages.shards.fields import LINE, NUMBER, ROW, Field, sequences
+from dasktok.stores import Disk, Missing, Piece, ThreadPool, crc32, store_for
+from dasktok.workspace import load_sealed, sealed
+
+Buffer = bytes | memoryview
+_Table = list[tuple[Field, str, bytes | list[str]]]  # each field with its numpy type and its values
+ENDING = ".moved"
+log = logging.getLogger(__name__)
+Stats = TypeVar("Stats")
+
+
+def token_fields(documents: Documents) -> list[Field]:
+    return sorted(field for field in documents.fields if field.per == "token")
+
+
+def pack_tokens(parts: Sequence[Documents], field: Field) -> list[memoryview]:
+    """One per-token field of the parts, back to back, without a copy."""
+    return [np.ascontiguousarray(part[field]).view(np.uint8).data for part in parts]
+
+
+def pack_table(parts: Sequence[Documents]) -> bytes:
+    table: _Table = []
+    for field, first in parts[0].fields.items():
+        values = first[:0] if field.per == "token" else np.concatenate([part[field] for part in parts])
+        table.append((field, values.dtype.str, values.tolist() if values.dtype == object else values.tobytes()))
+    return msgspec.msgpack.encode(table)
+
+
+def unpack(table: Buffer, tokens: Sequence[Buffer] = ()) -> Documents:
+    """`tokens` has the bytes of each of the `token_fields`. Without it, those fields are empty."""
+    documents = Documents(
+        {
+            field: np.array(values, object) if isinstance(values, list) else np.frombuffer(values, dtype)
+            for field, dtype, values in msgspec.msgpack.decode(table, type=_Table)
+        }
+    )
+    given = zip(token_fields(documents), tokens, strict=bool(tokens))
+    return documents | {field: np.frombuffer(data, documents[field].dtype) for field, data in given}
+
+
+@dataclass(frozen=True)
+class _Note:
+    places: list[Piece]  # named from the work folder, which may be mounted elsewhere for the next run
+
+
+def whereabouts(piece: Piece) -> Sequence[Piece]:
+    """The ranges that hold what was written as `piece`, in order."""
+    note = load_sealed(piece.url + ENDING, _Note) if isinstance(store_for(piece.url), Disk) else None
+    return [dataclasses.replace(each, url=_root(piece) + each.url) for each in note.places] if note else [piece]
+
+
+def note_move(piece: Piece, places: Sequence[Piece]) -> None:
+    """The bytes must be safely in those places. The note comes before the deletion, so they are never unfindable."""
+    store, root = store_for(piece.url), _root(piece)
+    relative = [dataclasses.replace(each, url=each.url.removeprefix(root)) for each in places]
+    store.write(piece.url + ENDING, [sealed(_Note(relative))])
+    store.delete([piece.url])
+
+
+def _root(piece: Piece) -> str:
+    return piece.url.rsplit("/", 2)[0] + "/"
+
+
+class Damaged(Missing):
+    """A file of the work folder is not as it was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """A file in a stage's folder."""
+
+    name: str
+    size: int
+    crc: int
+
+    @property
+    def task(self) -> int:
+        return int(self.name.partition("-")[0])
+
+    def piece(self, folder: str) -> Piece:
+        return Piece(f"{folder}/{self.name}", 0, self.size, self.crc)
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    table: Blob
+    tokens: tuple[Blob, ...]  # one for each per-token field
+    extents: tuple[Extent, ...]  # this and `empty`: one for each column
+    empty: tuple[int, ...]  # documents with no sequence
+    held_out: bool
+    paired: bool = False  # whether its documents lay among those of the shard before it
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedShard:
+    """A shard with its folder, and with the rows, lines and documents that come before its partition."""
+
+    shard: Shard
+    folder: str
+    rows_before: int = 0
+    lines_before: int = 0
+    numbers_before: int = 0
+    source: int = 0  # in a merge, the number of its dataset, until documents are shuffled or packed
+
+    def piece(self, field: Field) -> Piece:
+        """The file of a per-token field, as it was written. `whereabouts` tells if it has moved since."""
+        return next(blob for blob in self.shard.tokens if blob.name.endswith(_ending(field))).piece(self.folder)
+
+    def read(self, with_tokens: bool = True) -> Documents:
+        places = (whereabouts(blob.piece(self.folder)) for blob in self.shard.tokens if with_tokens)
+        tokens = [b"".join(map(read_piece, own)) for own in places]
+        documents = unpack(read_piece(self.shard.table.piece(self.folder)), tokens)
+        offsets = {ROW: self.rows_before, LINE: self.lines_before, NUMBER: self.numbers_before}
+        return documents | {field: documents[field] + offset for field, offset in offsets.items()}
+
+
+def size_of(shards: Sequence[PlacedShard]) -> Extent:
+    """Their documents, and their tokens in all columns."""
+    extents = [each.shard.extents for each in shards]
+    return Extent(sum(own[0].documents for own in extents), 0, sum(each.tokens for own in extents for each in own))
+
+
+def _ending(field: Field) -> str:
+    return f".{field.column}.{field.name}"
+
+
+def write_shards(folder: str, task: int, batches: Sequence[Documents], renumber: bool = False) -> list[Shard]:
+    """The batches as one shard, or as one for each side, the training side first. `renumber` counts them from 0."""
+    sides: dict[bool, list[Documents]] = {}
+    for batch, first in zip(batches, running_total(list(map(len, batches))), strict=False):
+        batch = batch | {NUMBER: first + np.arange(len(batch))} if renumber else batch
+        for side, documents in batch.sides().items():
+            sides.setdefault(side, []).append(documents)
+    shards = [_write_shard(folder, _new_name(task), sides[side], side) for side in sorted(sides)]
+    return [*shards[:1], *(replace(shard, paired=True) for shard in shards[1:])]
+
+
+def _write_shard(folder: str, name: str, parts: Sequence[Documents], held_out: bool) -> Shard:
+    columns = parts[0].columns
+    with ThreadPool(4) as pool:  # each write mostly waits for the store
+        tokens = [
+            pool.submit(_write, folder, name + _ending(field), pack_tokens(parts, field))
+            for field in token_fields(parts[0])
+        ]
+        return Shard(
+            _write(folder, f"{name}.table", [pack_table(parts)]),
+            tuple(each.result() for each in tokens),
+            tuple(sum((part.extent(column) for part in parts), Extent()) for column in columns),
+            tuple(sum(int((part[sequences(column)] == 0).sum()) for part in parts) for column in columns),
+            held_out,
+        )
+
+
+def write_blob(folder: str, task: int, ending: str, chunks: Iterable[Buffer]) -> Blob:
+    return _write(folder, _new_name(task) + ending, chunks)
+
+
+def _new_name(task: int) -> str:
+    """Each attempt has names of its own, so that two workers on one task cannot spoil each other's files."""
+    return f"{task:06}-{secrets.token_hex(8)}"
+
+
+def _write(folder: str, name: str, chunks: Iterable[Buffer]) -> Blob:
+    piece = store_for(folder).write(f"{folder}/{name}", chunks)
+    return Blob(name, piece.length, piece.crc)
+
+
+def read_piece(piece: Piece) -> bytes:
+    data = store_for(piece.url).read_exactly(piece.url, piece.offset, piece.length)
+    if crc32(data) != piece.crc:
+        raise Damaged(f"{piece.url} does not match its checksum.")
+    return data
+
+
+@dataclass(frozen=True, slots=True)
+class Record(Generic[Stats]):
+    """It is written after its files, and the first one written stands. `stats` are its stage's own."""
+
+    name: str  # begins with the task's number
+    run_id: str
+    stats: Stats
+    shards: tuple[Shard, ...] = ()
+    attachments: tuple[Blob, ...] = ()  # other files that must stay whole
+
+
+def record_url(folder: str, name: str) -> str:
+    return f"{folder}/records/{name}.json"
+
+
+def recorded(folder: str, name: str, kind: Any, make: Callable[[], Record[Stats]]) -> Record[Stats]:
+    """The record in the store if its files are sound, or else a new one. `kind` is its type, such as `Record[None]`."""
+    store, url = store_for(folder), record_url(folder, name)
+    if store.stat(url):
+        if record := sound_record(folder, name, kind):
+            return record
+        log.warning("The shard of partition %d was damaged, and is being made again.", int(name.partition("-")[0]))
+        store.delete([url])
+    record = make()
+    return record if store.create(url, sealed(record)) else load_sealed(url, kind) or record
+
+
+def sound_record(folder: str, name: str, kind: Any) -> Record | None:
+    """The stored record, if every file that it lists still holds what was written."""
+    record: Record | None = load_sealed(record_url(folder, name), kind)
+    if not record or record.name != name:
+        return None
+    pieces = [blob.piece(folder) for blob in (*record.attachments, *(shard.table for shard in record.shards))]
+    tokens = [blob.piece(folder) for shard in record.shards for blob in shard.tokens]
+    return record if all(map(store_for(folder).holds, pieces)) and all(map(_is_somewhere, tokens)) else None
+
+
+def _is_somewhere(piece: Piece) -> bool:
+    """It is looked for again if it moved meanwhile."""
+    holds, places = store_for(piece.url).holds, whereabouts(piece)
+    return all(map(holds, places)) or (whereabouts(piece) != places and _is_somewhere(piece))
