@@ -34,7 +34,7 @@ from dasktok.tokenizers.sentencepiece_model import MARK
 ALIGNMENT = 64
 MOST_RANGES = 4  # of the first two bytes of added tokens, which the loops look for
 MOST_ROWS = 1 << 22  # of a trie, whose keys hold a row's number and a byte in 31 bits
-SLOTS = 1 << 20
+SLOTS = 1 << 21
 ARENA_BYTES = 32 << 20
 MOST_PIECES = 1024  # more than the loops cut at once
 
