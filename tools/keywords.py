@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from dasktok.dataset.inspect import stream_examples
 from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
-from dasktok.options.settings import MERGE_INPUT
+from dasktok.options.job import MERGE_INPUT
 
 HEAD = '''"""The public functions' keywords, for editors. `make keywords` writes this file from `job/groups.py`."""
 

@@ -20,8 +20,11 @@ from typing import Any
 from dasktok.core.process import STOP_SIGNALS
 from dasktok.options import Job
 
-# What a worker would import for itself. The last one also sets the collector right for the processes forked from it.
-PRELOADED = ["dasktok.stages.tokenize.task", "distributed.nanny", "dasktok.cli.preloaded"]
+# The fork server imports these once for all local workers. This module is the last, for the `gc.freeze()` below.
+PRELOADED = ["dasktok.stages.tokenize.task", "distributed.nanny", __name__]
+
+# A forked process then neither searches the objects imported so far for garbage, nor copies the pages that hold them.
+gc.freeze()
 
 
 @contextlib.contextmanager

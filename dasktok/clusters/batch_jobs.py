@@ -25,7 +25,7 @@ from dasktok.clusters.dask_internals import LOOPBACK, HookedJob
 from dasktok.clusters.security import PREFIX, keys_in
 from dasktok.errors import ClusterError, UsageError
 from dasktok.options import as_flag, suggestion
-from dasktok.options.settings import read_yaml
+from dasktok.options.job import read_yaml
 
 FILE = Path("jobqueue.yaml")
 KINDS = ("slurm", "pbs", "lsf", "sge")

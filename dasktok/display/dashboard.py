@@ -23,7 +23,7 @@ LAST_LOOK_SECONDS = 0.3  # for a browser to fetch the end, before the cluster cl
 
 def _post(client: Any, tracker: Tracker) -> bool | None:
     try:
-        content = tracker.run_id, tracker.picture()
+        content = tracker.run_id, tracker.state()
         return client.sync(client.run_on_scheduler, page.post, *content, callback_timeout=PATIENCE_SECONDS)
     except Exception as error:
         log.debug("The dashboard's page was not updated: %r", error)

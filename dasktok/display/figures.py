@@ -79,7 +79,7 @@ class QueueState:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Progress:
     """`done`, `total` and `rate` count the stage's own `unit`. A run that is held up has no rate."""
 
     stage: str
@@ -108,7 +108,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Reading:
+class InputProgress:
     """The last stage that went through the input, in bytes of that."""
 
     stage: str = "start"
@@ -119,7 +119,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Picture:
+class RunState:
     """All that a view shows."""
 
     title: str
@@ -129,8 +129,8 @@ class Picture:
     warnings: Sequence[str]
     stages: Sequence[str]  # those that have begun
     ahead: Sequence[str]
-    now: Snapshot
-    input: Reading
+    now: Progress
+    input: InputProgress
     shards_reused: int
     account: Account  # of the finished tasks, and at the end that of the manifest
     rates: Sequence[tuple[float, float]]

@@ -18,7 +18,7 @@ from tornado import locks, web
 
 from dasktok.core.markup import render
 from dasktok.display import view
-from dasktok.display.figures import Picture
+from dasktok.display.figures import RunState
 
 _OURS = re.compile(r"[a-z]+-[0-9a-f]{12}")  # a group of tasks, as the executor names it
 _FRAME = '{% extends "base.html" %}{% block content %}{{ content|safe }}{% endblock %}'
@@ -141,7 +141,7 @@ class Board:
     """The latest picture of each run. HTML is made only when a browser asks."""
 
     def __init__(self) -> None:
-        self.runs: dict[str, tuple[Picture, float | None]] = {}  # with the time that it came, if more should follow
+        self.runs: dict[str, tuple[RunState, float | None]] = {}  # with the time that it came, if more should follow
         self.version = 0
         self.changed = locks.Condition()
         self.watched_until = 0.0
@@ -168,7 +168,7 @@ class Page(web.RequestHandler):
         self.write({"version": board.version, "html": board.html(LOST_SECONDS), "if_lost": board.html(-1)})
 
 
-def post(run_id: str, run: Picture, dask_scheduler: Any) -> bool | None:
+def post(run_id: str, run: RunState, dask_scheduler: Any) -> bool | None:
     """Store a run's picture. Returns whether anybody is watching, or None if the page cannot be shown here."""
     state = page_state(dask_scheduler)
     if NAME not in state:

@@ -11,14 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 from dasktok.core.units import readable_count, readable_size, readable_time
-from dasktok.display.figures import Snapshot
+from dasktok.display.figures import Progress
 from dasktok.display.scope import repeating
 from dasktok.display.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 
-def figures(now: Snapshot) -> str:
+def figures(now: Progress) -> str:
     if now.held_up:
         return f"{now.held_up}, no progress for {readable_time(now.idle_seconds)}"
     if now.stage == "start" or (now.stage == "tokenize" and not now.done):
@@ -36,11 +36,11 @@ def figures(now: Snapshot) -> str:
     return ", ".join(parts)
 
 
-def line(now: Snapshot) -> str:
+def line(now: Progress) -> str:
     return f"{now.stage:<10} {now.share:4.0%}  {figures(now)}" + (f"; {now.queue}" if now.queue else "")
 
 
-def _bar(now: Snapshot, width: int) -> RenderableType:
+def _bar(now: Progress, width: int) -> RenderableType:
     text = Text(f"{now.share:4.0%}  {figures(now)}", no_wrap=True)
     bar = ProgressBar(1.0, now.share, width=max(6, min(40, width - 72)), pulse=not now.done)
     row = Table.grid(padding=(0, 1))
@@ -55,11 +55,11 @@ def on_terminal(tracker: Tracker, console: Console, interval: float) -> Iterator
     elif console.is_interactive:
         with Live(
             console=console,
-            get_renderable=lambda: _bar(tracker.snapshot(), console.width),
+            get_renderable=lambda: _bar(tracker.progress(), console.width),
             transient=True,
             redirect_stdout=False,
         ):
             yield
     else:
-        with repeating("dasktok-progress", max(interval, 0.05), lambda: log.info("%s", line(tracker.snapshot()))):
+        with repeating("dasktok-progress", max(interval, 0.05), lambda: log.info("%s", line(tracker.progress()))):
             yield

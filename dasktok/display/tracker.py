@@ -9,7 +9,16 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dasktok.core.ledger import Account, Ledger
-from dasktok.display.figures import Effort, Picture, QueueState, Reading, Snapshot, Timeline, Unit, WorkerActivity
+from dasktok.display.figures import (
+    Effort,
+    InputProgress,
+    Progress,
+    QueueState,
+    RunState,
+    Timeline,
+    Unit,
+    WorkerActivity,
+)
 from dasktok.display.scope import spelt
 from dasktok.errors import Cancelled, DasktokError
 
@@ -39,7 +48,7 @@ class Tracker:
         self._in_hand: dict[str, tuple[int, int, int]] = {}
         self._finished: set[str] = set()
         self._history: collections.deque[tuple[float, int]] = collections.deque()
-        self._input = Reading()
+        self._input = InputProgress()
         self._shards_reused = 0
         self._ledger = Ledger()
         self._account: Account = []
@@ -167,11 +176,11 @@ class Tracker:
     def _fresh(self) -> int:
         return self._done - self._reused + sum(size for size, _, _ in self._in_hand.values())
 
-    def _reading(self, has_ended: bool = False) -> Reading:
+    def _reading(self, has_ended: bool = False) -> InputProgress:
         if self._unit != "input":
             return self._input
         rate = self._fresh() / (self._spent()[self._stage] or 1) if has_ended else 0.0
-        return Reading(self._stage, self._fresh() + self._reused, self._total, self._reused, rate)
+        return InputProgress(self._stage, self._fresh() + self._reused, self._total, self._reused, rate)
 
     def _held_up(self, idle_seconds: float) -> str | None:
         if self._done >= self._total:  # the rest is the driver's
@@ -180,14 +189,14 @@ class Tracker:
             return "waiting for workers"
         return "stalled" if self._connected and idle_seconds > STALLED_SECONDS else None
 
-    def snapshot(self) -> Snapshot:
+    def progress(self) -> Progress:
         with self._lock:
             now, fresh = self._clock(), self._fresh()
             since, before = self._history[0] if len(self._history) > 1 else (now, fresh)
             done, held_up = fresh + self._reused, self._held_up(now - self._moved)
             documents = self._documents + sum(documents for _, documents, _ in self._in_hand.values())
             needed = done * self._enough // documents if self._enough and documents else self._total
-            return Snapshot(
+            return Progress(
                 stage=self._stage,
                 done=done,
                 total=min(self._total, needed),
@@ -201,12 +210,12 @@ class Tracker:
                 idle_seconds=now - self._moved,
             )
 
-    def picture(self) -> Picture:
+    def state(self) -> RunState:
         with self._lock:
-            now, reading = self.snapshot(), self._reading()
+            now, reading = self.progress(), self._reading()
             if now.unit == "input" and reading.done > reading.reused:
                 self._timeline.note(now.seconds, reading.done - reading.reused)
-            return Picture(
+            return RunState(
                 title=self.title,
                 facts=self.facts,
                 status=self._status,

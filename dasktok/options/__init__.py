@@ -20,9 +20,10 @@ from dasktok.options.job import (
     TOKENIZE_OPTIONS,
     Job,
     changed_options,
+    make_job,
+    make_merge_job,
 )
 from dasktok.options.option import as_flag, as_flags, suggestion
-from dasktok.options.settings import make_job, make_merge_job
 
 __all__ = [
     "CLUSTER_OPTIONS",

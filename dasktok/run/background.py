@@ -8,10 +8,10 @@ from typing import Any
 
 from dasktok.dataset.dataset import Dataset
 from dasktok.display.console import console_logging
-from dasktok.display.notebook import LiveView, notebook_shell
 from dasktok.display.scope import Scope, start_thread, within
 from dasktok.display.terminal import line, on_terminal
 from dasktok.display.tracker import Tracker
+from dasktok.display.view import LiveView, notebook_shell
 from dasktok.errors import Cancelled, UsageError, one_line
 from dasktok.options import Job, as_flag
 from dasktok.sources import Transform
@@ -80,7 +80,7 @@ class Run:
         return self.status == "cancelled"
 
     def __repr__(self) -> str:
-        state = " ".join(line(self._tracker.snapshot()).split()) if self.status == "running" else self.status
+        state = " ".join(line(self._tracker.progress()).split()) if self.status == "running" else self.status
         return one_line(f"<dasktok.Run {self._tracker.title}: {state}>")
 
     def _ipython_display_(self) -> None:

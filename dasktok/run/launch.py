@@ -56,9 +56,9 @@ def run_staging(job: Job, storage_options: StorageOptions = None) -> "Staged":
 
 @contextlib.contextmanager
 def shown(tracker: "Tracker", interval: float) -> Iterator[None]:
-    from dasktok.display.notebook import LiveView, notebook_shell
     from dasktok.display.scope import Scope, within
     from dasktok.display.terminal import on_terminal
+    from dasktok.display.view import LiveView, notebook_shell
 
     if view := LiveView(tracker, bool(interval)) if notebook_shell() else None:
         view.show()

@@ -131,7 +131,7 @@ def run_job(
             else:
                 pipeline.check()
                 holder = Holder.here(tracker.run_id, output.fingerprint, shards.fingerprint)
-                with holding(workspace, holder, tracker.snapshot) as lease:
+                with holding(workspace, holder, tracker.progress) as lease:
                     manifest, counts = _Run(job, pipeline, output, shards, lease, cluster, tracker, logs).finish()
     _settle(tracker, manifest)
     return make_report(workspace.prefix, manifest, counts, tracker.seconds, tracker.stage_seconds())

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from dasktok.display.figures import Snapshot
+from dasktok.display.figures import Progress
 from dasktok.display.scope import repeating
 from dasktok.errors import Cancelled, DasktokError, DatasetError, StoreError
 from dasktok.stores import Missing
@@ -42,7 +42,7 @@ class Holder:
     pid_space: str  # two holders with the same one can see each other's processes
     beat: int = 0
     released: bool = False
-    progress: Snapshot | None = None
+    progress: Progress | None = None
     error: str | None = None  # what ended the run
 
     @classmethod
@@ -170,7 +170,7 @@ class Lease:
         if isinstance(error, Exception) and not isinstance(error, Cancelled):
             self.error = str(error) if isinstance(error, DasktokError) else f"An unexpected {type(error).__name__}."
 
-    def beat(self, progress: Snapshot, released: bool = False) -> None:
+    def beat(self, progress: Progress, released: bool = False) -> None:
         self.holder = dataclasses.replace(
             self.holder, beat=self.holder.beat + 1, progress=progress, released=released, error=self.error
         )
@@ -181,7 +181,7 @@ class Lease:
 
 
 @contextlib.contextmanager
-def holding(workspace: Workspace, holder: Holder, progress: Callable[[], Snapshot]) -> Iterator[Lease]:
+def holding(workspace: Workspace, holder: Holder, progress: Callable[[], Progress]) -> Iterator[Lease]:
     lease = Lease(workspace, holder)
     try:
         with repeating("dasktok-lease", BEAT_SECONDS, lambda: lease.beat(progress())):

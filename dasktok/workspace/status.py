@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dasktok.core.markup import Shown
 from dasktok.core.units import counted, readable_count, readable_size, readable_time
-from dasktok.display.figures import Snapshot
+from dasktok.display.figures import Progress
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, read_manifest
 from dasktok.stores import absolute
@@ -72,7 +72,7 @@ def status_of(output_prefix: str) -> Status:
     urls = workspace.find(RECORDS, below=f"{plan.id}/records") if plan else ()
     recorded = {re.sub(r"-first\d+", "", url.rpartition("/")[2]) for url in urls}
     done = [size for index, size in enumerate(sizes) if f"{index:06}.json" in recorded]
-    seen = holder.progress or Snapshot("start", 0, 0, 0, 0, 0.0, 0.0)
+    seen = holder.progress or Progress("start", 0, 0, 0, 0, 0.0, 0.0)
     return Status(
         prefix,
         "running" if alive else "stopped",

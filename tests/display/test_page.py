@@ -38,7 +38,7 @@ def test_among_a_thousand_workers_the_slow_one_comes_first_and_the_page_stays_sm
     for number in range(1000):
         effort = Effort(10**6, reading=9, encoding=1) if number == 777 else Effort(10**8, encoding=9, writing=1)
         tracker.report_effort(f"tcp://{number}", f"w{number}", "node", effort)
-    html = view.details(tracker.picture())
+    html = view.details(tracker.state())
     assert re.findall(r"<span>(w\d+)", html)[0] == "w777" and html.count("slow:") == 1
     assert 'class="reading" style="width:90.0%"' in html and len(html) < 40_000
 
@@ -54,7 +54,7 @@ def test_names_and_messages_stay_text_in_every_view(caplog):
     tracker = Tracker(ODD)
     tracker.queue_state = lambda: QueueState(1, 2, (ODD,))
     tracker.report_effort("tcp://a", ODD, ODD, Effort(1, 1))
-    run = tracker.picture()
+    run = tracker.state()
     html = view.summary(run) + view.details(run) + view.messages(None, [("warn", ODD)])
     assert html.count("&lt;script&gt;alert(1)&lt;b&gt;[red]\\x1b[2J") == 5 and "<script" not in html
     console = Console(file=io.StringIO(), force_terminal=True)

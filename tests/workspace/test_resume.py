@@ -166,7 +166,7 @@ def elsewhere():
 
 
 def test_a_second_run_is_told_who_holds_the_prefix(tokenize, source, tmp_path):
-    with holding(Workspace(f"{tmp_path}/out/data"), elsewhere(), Tracker().snapshot):
+    with holding(Workspace(f"{tmp_path}/out/data"), elsewhere(), Tracker().progress):
         with pytest.raises(DasktokError, match="ada on node17, process 4242"):
             tokenize(source)
         assert json.loads(cli("status", "out/data", "--json").stdout)["alive"]
@@ -176,7 +176,7 @@ def test_a_silent_hold_lapses_and_its_run_cannot_publish(tokenize, source, tmp_p
     monkeypatch.setattr("dasktok.workspace.lease.LAPSE_SECONDS", 0.5)
     stalled = Lease(Workspace(f"{tmp_path}/out/data"), elsewhere())
     tokenize(source)
-    stalled.beat(Tracker().snapshot())
+    stalled.beat(Tracker().progress())
     with pytest.raises(DasktokError, match="no longer holds"):
         stalled.confirm()
     assert not os.path.exists("out/data.shards")
@@ -218,7 +218,7 @@ def test_of_many_runs_that_start_together_one_gets_the_prefix(tmp_path):
 
     def compete(number):
         try:
-            with holding(workspace, Holder.here(f"{number:012}", "job", "plan"), Tracker().snapshot):
+            with holding(workspace, Holder.here(f"{number:012}", "job", "plan"), Tracker().progress):
                 outcomes.append("held")
                 all_tried.wait()
         except DasktokError:
