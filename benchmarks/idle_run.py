@@ -60,7 +60,7 @@ def main(folder: str, partitions: int, tokenizer: str) -> None:
     began = time.process_time()
     with (
         mock.patch("dasktok.stages.tokenize.prepare.check"),
-        mock.patch("dasktok.stages.tokenize.driver.store_chunk", idle_run.idle_task),
+        mock.patch("dasktok.pipeline.store_chunk", idle_run.idle_task),
         mock.patch.object(Tracker, "begin", timing_begin),
     ):
         options = {"tokenizer": tokenizer, "partition_size": FILE_BYTES, "workers": 2}

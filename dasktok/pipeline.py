@@ -1,4 +1,11 @@
-"""The flow: a job is a list of stages, and each turns one set of shards in the store into another."""
+"""The flow of a job.
+
+    SLURMCluster -> workers
+    input -> bag of partitions -map_partitions-> tokens -to_delayed-> shards -stages-> shards -delayed merge-> files
+
+`clusters/` starts the workers. The two functions below build the Dask graphs, and `Pipeline` runs the stages in order.
+Each stage turns one set of shards in the store into another.
+"""
 
 import dataclasses
 import functools
@@ -6,9 +13,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import dask.bag as db
+from dask.delayed import Delayed
+
+from dasktok.clusters.tasks import step
 from dasktok.options import Job
 from dasktok.stages.append import Append
-from dasktok.stages.base import FirstStage, MiddleStage, Runtime, Stage, chained
+from dasktok.stages.base import FirstStage, Graphs, MiddleStage, Runtime, Stage, chained
 from dasktok.stages.count import Count
 from dasktok.stages.dedup import Dedup
 from dasktok.stages.holdout import Holdout
@@ -19,13 +30,33 @@ from dasktok.stages.pack import Pack
 from dasktok.stages.shards import ShardSet
 from dasktok.stages.shuffle import Shuffle
 from dasktok.stages.split import Split
+from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
 from dasktok.stages.tokenize.prepare import Loading, Prepared
 from dasktok.stages.tokenize.stage import Tokenize
+from dasktok.stages.tokenize.task import encode_chunks, store_chunk
+from dasktok.stages.write.merge import join_part
 from dasktok.stages.write.mover import moving
 from dasktok.stages.write.stage import Write, Written
+from dasktok.stores import Join, Part
 from dasktok.workspace import Identity, Plan
 
 MIDDLE_STAGES = (Limit, Dedup, Split, Holdout, Cut, Mix, Shuffle, Count, Pack)
+
+
+def tokenize_graph(config: TaskConfig, chunks: Sequence[Chunk], *in_memory: db.Bag) -> list[Delayed]:
+    """One task for each partition: it reads the rows, encodes them to numpy, and writes shards through fsspec."""
+    partitions = db.from_sequence(chunks, partition_size=1)
+    tokens = partitions.map_partitions(functools.partial(encode_chunks, config), *in_memory)
+    delayed_tokens = tokens.to_delayed(optimize_graph=False)
+    return [step(store_chunk, config, chunk)(own) for chunk, own in zip(chunks, delayed_tokens, strict=True)]
+
+
+def merge_graph(parts: Sequence[tuple[Join, Part]]) -> list[Delayed]:
+    """One delayed task for each part of an output file: it joins pieces of shards, or of the index, in the store."""
+    return [step(join_part, join, part)() for join, part in parts]
+
+
+GRAPHS = Graphs(tokenize_graph, merge_graph)
 
 
 @dataclass(frozen=True)

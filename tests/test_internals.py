@@ -4,7 +4,6 @@ import inspect
 import pkgutil
 import re
 import types
-from pathlib import Path
 
 import pytest
 import requests
@@ -14,15 +13,14 @@ from distributed import Client, Worker
 import dasktok
 from dasktok.clusters import dask_internals
 from dasktok.clusters import dask_internals as task_internals
-from dasktok.clusters.batch_jobs import jobqueue_class
 from dasktok.display import page as dashboard_internals
 from dasktok.engines import choice
 from tests.support.jobs import cli, loopback_cluster, make_texts, write_jsonl
 
-# By the module that uses them. A name is followed by the parameters that dasktok relies on, or by the attributes
+# By what uses them. A name is followed by the parameters that dasktok relies on, or by the attributes
 # that the function sets.
 INTERNALS = {
-    "clusters/dask_internals.py": [
+    "starting workers": [
         "distributed:SpecCluster._update_worker_status(op, msg)",
         "distributed.deploy:Cluster._update_worker_status(op, msg)",
         "distributed:SpecCluster._new_worker_name(worker_number)",
@@ -41,9 +39,9 @@ INTERNALS = {
         "dask_jobqueue.core:Job._submit_job(script_filename)",
         "dask_jobqueue.core:Job.__init__ sets _command_template",
     ],
-    "clusters/plugins.py": ["distributed:Scheduler.unregister_worker_plugin(comm, name)"],
-    "clusters/batch/settings.py": ["dask.config:collect_yaml(paths, return_paths)"],
-    "execution/dask_internals.py": [
+    "worker plugins": ["distributed:Scheduler.unregister_worker_plugin(comm, name)"],
+    "batch settings": ["dask.config:collect_yaml(paths, return_paths)"],
+    "running tasks": [
         "dask.task_spec:Task._token",
         "dask.task_spec:Task.fuse(key)",
         "dask.task_spec:Task.substitute(key)",
@@ -51,7 +49,7 @@ INTERNALS = {
         "distributed.worker_state_machine:BaseWorker.__init__ sets state",
         "distributed.scheduler:WorkerState.__init__ sets last_seen metrics processing",
     ],
-    "progress/dashboard_internals.py": [
+    "the dashboard": [
         "distributed.dashboard.scheduler:connect(application, http_server, scheduler)",
         "distributed.dashboard.scheduler:template_variables(scheduler)",
         "distributed.dashboard.components.scheduler:env.from_string",
@@ -59,15 +57,15 @@ INTERNALS = {
         "distributed.http.routing:RoutingApplication.__init__ sets applications",
         "distributed.scheduler:SchedulerState.__init__ sets task_groups task_prefixes",
     ],
-    "sources/readers/compression.py": ["distributed:Worker._instances"],
-    "sources/in_memory.py": [
+    "inflating": ["distributed:Worker._instances"],
+    "Python inputs": [
         "datasets:Dataset.__init__ sets _indices _fingerprint",
         "datasets.table:MemoryMappedTable.fast_gather",
         "datasets.table:MemoryMappedTable.fast_slice",
         "datasets.table:ConcatenationTable.__init__ sets blocks",
     ],
-    "sources/huggingface/resolution.py": ["datasets.config:USE_PARQUET_EXPORT"],
-    "kernel/machine.py": [
+    "hub datasets": ["datasets.config:USE_PARQUET_EXPORT"],
+    "the kernel": [
         "numba.core.cpu:CPUTargetOptions._nrt",
         "numba.core.base:BaseContext.make_array",
         "numba.core.base:BaseContext.populate_array",
@@ -97,10 +95,8 @@ def is_there(internal):
 
 @pytest.mark.parametrize("user", INTERNALS)
 def test_the_internals_are_where_dasktok_expects_them(user):
-    assert Path(dasktok.__file__).parent.joinpath(user).exists()
-    jobqueue_class("slurm")  # a plain import would take over Ctrl-C
     moved = [internal for internal in INTERNALS[user] if not is_there(internal)]
-    assert not moved, f"dasktok/{user} uses {moved}, which the installed release has changed"
+    assert not moved, f"The code for {user} uses {moved}, which the installed release has changed"
 
 
 @pytest.mark.parametrize("internal", ["dask.gone:x", "dask:gone", "dask:compute(gone)", "dask:compute sets gone"])

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from dasktok.clusters.base import Cluster
-from dasktok.clusters.batch import Batch
-from dasktok.clusters.batch_jobs import KINDS, job_settings
 from dasktok.clusters.existing import Existing
 from dasktok.clusters.local import Local
 from dasktok.display import view
 from dasktok.errors import UsageError
 from dasktok.options import ClusterOptions, suggestion
 from dasktok.stores import current_access
+
+KINDS = ("slurm", "pbs", "lsf", "sge")
 
 __all__ = ["Cluster", "new_cluster", "open_cluster"]
 
@@ -35,7 +35,10 @@ def new_cluster(options: ClusterOptions, client: Any = None) -> Cluster:
     if options.kind == "local":
         return Local(options.workers)
     if options.kind in KINDS:
-        return Batch(options.kind, options.jobs or 1, job_settings(options.kind, vars(options)))
+        from dasktok.clusters.batch import BatchCluster  # only now, as it imports dask-jobqueue
+        from dasktok.clusters.batch_jobs import job_settings
+
+        return BatchCluster(options.kind, options.jobs or 1, job_settings(options.kind, vars(options)))
     known = ["local", *KINDS]
     raise UsageError(
         f"--cluster cannot be {options.kind!r}: expected {', '.join(known)} or an address such as tcp://host:8786."

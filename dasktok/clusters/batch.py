@@ -14,10 +14,10 @@ from dasktok.clusters.base import SCHEDULER_OPTIONS, Cluster, allow_open_files
 from dasktok.clusters.batch_commands import BatchSystem, Slurm, slurm_clusters
 from dasktok.clusters.batch_jobs import (
     FILE,
+    JOBS,
     WatchedJob,
     explained,
-    job_class,
-    jobqueue_class,
+    jobqueue,
     make_log_directory,
     script_for,
 )
@@ -216,7 +216,22 @@ def _job_of(worker_name: object) -> str:
     return "-".join(str(worker_name).split("-")[:3])
 
 
-class Batch(Cluster):
+class SLURMCluster(WatchedCluster, jobqueue.SLURMCluster): ...
+
+
+class PBSCluster(WatchedCluster, jobqueue.PBSCluster): ...
+
+
+class LSFCluster(WatchedCluster, jobqueue.LSFCluster): ...
+
+
+class SGECluster(WatchedCluster, jobqueue.SGECluster): ...
+
+
+CLUSTERS = {"slurm": SLURMCluster, "pbs": PBSCluster, "lsf": LSFCluster, "sge": SGECluster}
+
+
+class BatchCluster(Cluster):
     def __init__(self, kind: str, jobs: int, settings: dict[str, Any]) -> None:
         super().__init__()
         self._kind, self._jobs, self._settings, self._processes = kind, jobs, settings, settings["processes"]
@@ -277,15 +292,14 @@ class Batch(Cluster):
                 f"Check --queue, --account, --cores, --memory and --walltime, or the same in {FILE}."
             ) from None
         make_log_directory(self._settings)
-        name, own, base = self.batch_system.job_name, self._settings["scheduler_options"], jobqueue_class(self._kind)
+        name, own = self.batch_system.job_name, self._settings["scheduler_options"]
         security = self._cleanup.enter_context(throwaway_keys(self._settings["shared_temp_directory"], name))
         tls = {"protocol": "tls", "security": security}
         scheduler = {"dashboard": True, "dashboard_address": f"{LOOPBACK}:0", "port": 0, **SCHEDULER_OPTIONS, **own}
         options = self._settings | tls | {"name": name, "job_name": name, "scheduler_options": scheduler | tls}
-        options |= {"job_cls": job_class(self._kind), "batch_system": self.batch_system}
-        cluster_class = type(base.__name__, (WatchedCluster, base), {})
+        options |= {"job_cls": JOBS[self._kind], "batch_system": self.batch_system}
         try:
-            cluster = cluster_class(self._jobs, lambda: self._unfit, **options)
+            cluster = CLUSTERS[self._kind](self._jobs, lambda: self._unfit, **options)
         except (RuntimeError, OSError, TypeError, ValueError) as error:
             raise UsageError(
                 f"The scheduler cannot start: {error.__cause__ or error}. "

@@ -1,12 +1,10 @@
 """One batch job: what it asks for, its script, and the likely cause when it fails."""
 
 import asyncio
-import importlib
 import logging
 import os
 import re
 import shlex
-import signal
 import sys
 import textwrap
 import threading
@@ -21,14 +19,16 @@ from distributed.deploy.spec import ProcessInterface
 
 from dasktok.clusters.base import DEATH_TIMEOUT, WORKER_SETUP
 from dasktok.clusters.batch_commands import BatchSystem, directives
-from dasktok.clusters.dask_internals import LOOPBACK, HookedJob
+from dasktok.clusters.dask_internals import LOOPBACK, HookedJob, leaving_signals_alone
 from dasktok.clusters.security import PREFIX, keys_in
 from dasktok.errors import ClusterError, UsageError
 from dasktok.options import as_flag, suggestion
 from dasktok.options.job import read_yaml
 
+with leaving_signals_alone():
+    import dask_jobqueue as jobqueue
+
 FILE = Path("jobqueue.yaml")
-KINDS = ("slurm", "pbs", "lsf", "sge")
 FLAGS = ("queue", "account", "cores", "memory", "walltime", "interface")
 LEAST_MEMORY = 200_000_000  # a worker takes about this much before its first task
 
@@ -60,20 +60,8 @@ _FIXES = {
 _OTHERWISE = "Check job-script-prologue in jobqueue.yaml; `dasktok plan` prints the whole script."
 
 
-def jobqueue_class(kind: str) -> Any:
-    """SLURMCluster or its kin. The import would set a Ctrl-C handler that exits with 0, or fail in a thread."""
-    with _importing:
-        real, importer = signal.signal, threading.current_thread()
-        signal.signal = lambda *given: None if threading.current_thread() is importer else real(*given)
-        try:
-            return getattr(importlib.import_module("dask_jobqueue"), f"{kind.upper()}Cluster")
-        finally:
-            signal.signal = real
-
-
 def job_settings(kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """dask-jobqueue's keywords for `kind`, checked, without those that are unset. Paths are absolute."""
-    jobqueue_class(kind)
     inherited, own = _keywords(dask.config.get(f"jobqueue.{kind}")), _section(FILE, kind) if FILE.exists() else {}
     if isinstance(inherited.get("walltime"), int):
         inherited["walltime"] = _walltime_as_written(kind) or inherited["walltime"]
@@ -207,9 +195,19 @@ class WatchedJob(HookedJob, ProcessInterface):
         await ProcessInterface.close(self)
 
 
-def job_class(kind: str) -> Any:
-    base = jobqueue_class(kind).job_cls
-    return type(base.__name__, (WatchedJob, base), {})
+class SLURMJob(WatchedJob, jobqueue.slurm.SLURMJob): ...
+
+
+class PBSJob(WatchedJob, jobqueue.pbs.PBSJob): ...
+
+
+class LSFJob(WatchedJob, jobqueue.lsf.LSFJob): ...
+
+
+class SGEJob(WatchedJob, jobqueue.sge.SGEJob): ...
+
+
+JOBS = {each.config_name: each for each in (SLURMJob, PBSJob, LSFJob, SGEJob)}
 
 
 def script_for(kind: str, settings: dict[str, Any], job_name: str, command: str | None = None) -> str:
@@ -218,7 +216,7 @@ def script_for(kind: str, settings: dict[str, Any], job_name: str, command: str 
     security = keys_in(Path(options.pop("shared_temp_directory"), f"{PREFIX}XXXX"))
     options |= {"job_name": job_name, "protocol": "tls", "batch_system": None}
     try:
-        job = job_class(kind)("tls://SCHEDULER:PORT", f"{job_name}-0", security, **options)
+        job = JOBS[kind]("tls://SCHEDULER:PORT", f"{job_name}-0", security, **options)
         directives(job.job_script())
     except (TypeError, ValueError) as error:
         raise UsageError(f"{FILE} is not right: {error}") from None

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import math
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -43,6 +45,17 @@ def quiet_dask() -> Iterator[None]:
                 handler.addFilter(is_wanted)
                 stack.callback(handler.removeFilter, is_wanted)
         yield
+
+
+@contextlib.contextmanager
+def leaving_signals_alone() -> Iterator[None]:
+    """For importing dask-jobqueue, which takes over Ctrl-C and so also fails on any thread but the main one."""
+    real, importer = signal.signal, threading.current_thread()
+    signal.signal = lambda *given: None if threading.current_thread() is importer else real(*given)
+    try:
+        yield
+    finally:
+        signal.signal = real
 
 
 class QuietNanny(Nanny):

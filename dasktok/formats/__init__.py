@@ -1,16 +1,13 @@
-"""How each trainer lays tokens out, and the files that dasktok keeps beside them."""
+"""How each trainer lays tokens out, and the files that dasktok keeps beside them.
+
+To add a format, write a module here that ends in `FORMAT = ...`, and add its name to OUTPUT_FORMATS in the options.
+"""
+
+from importlib import import_module
 
 from dasktok.formats.base import Content, Entries, Extent, Format, Handover, Index, Inputs, Listed, Portion, Vocabulary
-from dasktok.formats.datatrove import Datatrove
-from dasktok.formats.litdata import Litdata
-from dasktok.formats.llmc import Llmc
-from dasktok.formats.mds import Mds
-from dasktok.formats.megatron import Megatron
-from dasktok.formats.megatron_bridge import MegatronBridge
-from dasktok.formats.nanogpt import Nanogpt
-from dasktok.formats.olmo import Olmo
-from dasktok.formats.parquet import Parquet
 from dasktok.formats.rows import RowFormat, Rows
+from dasktok.options.groups import OUTPUT_FORMATS
 
 __all__ = [
     "FORMATS",
@@ -29,5 +26,5 @@ __all__ = [
 ]
 
 FORMATS: dict[str, Format] = {
-    kind.name: kind() for kind in (Megatron, Olmo, Datatrove, Parquet, MegatronBridge, Llmc, Nanogpt, Mds, Litdata)
+    name: import_module(f"dasktok.formats.{name.replace('-', '_')}").FORMAT for name in OUTPUT_FORMATS
 }

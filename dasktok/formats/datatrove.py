@@ -109,3 +109,6 @@ def _metadata(stem: str) -> tuple[str, str]:
         return "", ""
     name, _, width = head.decode(errors="replace").partition("\n")[0].rpartition("|")
     return name, width
+
+
+FORMAT = Datatrove()

@@ -80,3 +80,6 @@ class Litdata(RowFormat):
         if names := re.search(r"split_names '\[(\w+), (\w+)\]'", lines):
             return [f"{each}/{names[1]}" for each in folders], [f"{each}/{names[2]}" for each in folders]
         return folders, [] if NO_VALIDATION in lines else folders
+
+
+FORMAT = Litdata()

@@ -82,3 +82,6 @@ class Llmc(EndsFormat):
             return {"llm.c": "\n".join(["# train_gpt2cu needs a validation side, which --validation makes.", *python])}
         cuda = [*notes, f"./train_gpt2cu -e d12 -i {train} -j {valid}"]
         return {"llm.c": "\n".join(cuda), "llm.c in PyTorch": "\n".join(python)}
+
+
+FORMAT = Llmc()

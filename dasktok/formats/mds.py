@@ -137,3 +137,6 @@ class MdsData:
         check_size(self._url, self._size)
         if self._starts[-1] != tokens:
             raise DatasetError(f"{self._url} has {self._starts[-1]:,} ids, and its index calls for {tokens:,}.")
+
+
+FORMAT = Mds()

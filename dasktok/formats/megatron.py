@@ -194,3 +194,6 @@ class MegatronIndex:
         if wrong.any():
             at = start + int(wrong.argmax())
             raise DatasetError(f"{self.url}: the sequences of document {at:,} are out of order or out of range.")
+
+
+FORMAT = Megatron()

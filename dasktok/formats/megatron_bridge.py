@@ -66,3 +66,6 @@ class MegatronBridge(Parquet):
             f"config.dataset.do_validation, config.dataset.do_test = {bool(given.valid_stems)}, False",
         ]
         return {"Megatron-Bridge": "\n".join(lines)}
+
+
+FORMAT = MegatronBridge()

@@ -46,3 +46,6 @@ class Nanogpt(EndsFormat):
     def addresses_in(self, lines: str) -> tuple[list[str], list[str]]:
         folders, _ = super().addresses_in(lines)
         return [f"{each}/train.bin" for each in folders], [f"{each}/val.bin" for each in folders]
+
+
+FORMAT = Nanogpt()

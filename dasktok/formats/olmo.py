@@ -201,3 +201,6 @@ def _separator_ends(data: Entry, vocabulary: Vocabulary) -> bytes:
         ids = np.frombuffer(store.read_exactly(data.url, at, min(SCANNED_AT_ONCE, data.size - at)), dtype)
         ends.append(np.flatnonzero(ids == int.from_bytes(last, "little")) + at // dtype.itemsize + 1)
     return np.concatenate(ends).astype("<i8").tobytes()
+
+
+FORMAT = Olmo()

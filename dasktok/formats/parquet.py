@@ -201,3 +201,6 @@ class ParquetData:
     def check(self, tokens: int) -> None:
         if self._starts[-1] != tokens:
             raise DatasetError(f"{self._url} has {self._starts[-1]:,} ids, and its index calls for {tokens:,}.")
+
+
+FORMAT = Parquet()

@@ -31,7 +31,7 @@ from dasktok.formats import FORMATS
 from dasktok.formats.manifest import Manifest
 from dasktok.options import Job, as_flag
 from dasktok.options.job import without_effect
-from dasktok.pipeline import Pipeline, pipeline_of
+from dasktok.pipeline import GRAPHS, Pipeline, pipeline_of
 from dasktok.run.forecast import Forecast, forecast
 from dasktok.stages.append import Append
 from dasktok.stages.base import Runtime
@@ -246,7 +246,7 @@ class _Run:
             tracker.queue_state = cluster.queue_state
             log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
             with on_dashboard(cluster.client, tracker, cluster.dashboard, cluster.tunnel):
-                yield Runtime(workspace, Executor(cluster, watchdog, self.lease.raise_if_lost), tracker)
+                yield Runtime(workspace, Executor(cluster, watchdog, self.lease.raise_if_lost), tracker, GRAPHS)
 
     @contextlib.contextmanager
     def _in_touch_with_workers(self) -> Iterator[None]:

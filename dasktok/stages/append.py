@@ -118,7 +118,7 @@ class Append(Tokenize):
     def run(self, plan: Plan, run: Runtime) -> ShardSet:
         log.warning("A trainer's order depends on the dataset's size, so a run under way must keep to a copy of it.")
         self._load.save_survey(run.workspace)
-        apart = Runtime(run.workspace, run.executor, run.tracker)  # no shard goes straight to the output
+        apart = Runtime(run.workspace, run.executor, run.tracker, run.graphs)  # no shard goes straight to the output
         shards = super().run(plan, apart)
         if not self._obstacle:
             shards = self._after_the_old(shards, apart)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from dask.delayed import Delayed
 
 from dasktok.clusters.executor import Executor
 from dasktok.core.ledger import Changes
@@ -29,11 +31,21 @@ T = TypeVar("T")
 Change = Callable[[Documents], tuple[Documents, Changes]]
 
 
+class Graphs(NamedTuple):
+    """The functions that build the Dask graphs of the first and the last stage. `pipeline.py` defines them."""
+
+    tokenize: Callable[..., list[Delayed]]
+    merge: Callable[..., list[Delayed]]
+
+
 @dataclass(frozen=True)
 class Runtime:
+    """What a stage runs with."""
+
     workspace: Workspace
     executor: Executor
     tracker: Tracker
+    graphs: Graphs
     # A stage may hand on the shards that it will return, from the very first and in order, as they are recorded.
     # If writing comes next, it then goes on meanwhile.
     hand_on: Callable[[Iterable[PlacedShard]], None] = lambda _: None

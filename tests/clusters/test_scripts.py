@@ -67,8 +67,9 @@ def test_a_wrong_setting_is_named(settings, message):
 
 def test_jobqueue_is_imported_from_any_thread_and_leaves_ctrl_c_alone():
     program = (
-        "import concurrent.futures as f, signal; from dasktok.clusters.batch.settings import jobqueue_class;"
-        "before = signal.getsignal(2); f.ThreadPoolExecutor().submit(jobqueue_class, 'slurm').result();"
+        "import concurrent.futures as f, importlib, signal;"
+        "before = signal.getsignal(2);"
+        "f.ThreadPoolExecutor().submit(importlib.import_module, 'dasktok.clusters.batch').result();"
         "assert signal.getsignal(2) is before"
     )
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0

@@ -20,7 +20,7 @@ from distributed import Client, Security
 import dasktok
 from dasktok.clusters import batch as watch
 from dasktok.clusters import open_cluster
-from dasktok.clusters.batch_jobs import jobqueue_class
+from dasktok.clusters.batch_jobs import jobqueue
 from dasktok.errors import ClusterError, DasktokError, InputError
 from dasktok.options import make_job
 from tests.support.jobs import cli, digests, make_texts, start_cli, write_jsonl
@@ -278,7 +278,7 @@ def test_plan_shows_the_script_and_creates_nothing():
 def test_the_cluster_is_dask_jobqueues_and_can_be_scaled_and_closed_as_such(slurm):
     with dasktok.cluster("slurm", queue="parked") as ours:
         cluster = ours.client.cluster
-        assert isinstance(cluster, jobqueue_class("slurm"))
+        assert isinstance(cluster, jobqueue.SLURMCluster)
         assert "#SBATCH -p parked" in cluster.job_script() and cluster.scheduler_address in cluster.job_script()
         assert "SLURMCluster" in cluster._repr_html_()
         cluster.scale(jobs=3)
@@ -302,7 +302,7 @@ def test_a_script_that_forgets_to_close_its_cluster_leaves_no_job(slurm):
 def users_cluster(**options):
     loopback = {"dashboard_address": "127.0.0.1:0"}
     options |= {"scheduler_options": loopback, "worker_extra_args": ["--dashboard-address", "127.0.0.1:0"]}
-    return jobqueue_class("slurm")(cores=1, processes=1, memory="1GiB", interface="lo", **options)
+    return jobqueue.SLURMCluster(cores=1, processes=1, memory="1GiB", interface="lo", **options)
 
 
 def test_the_users_own_slurm_cluster_works_fixed_or_adaptive(slurm, local_digests):

@@ -48,7 +48,7 @@ def test_ranks_form_one_cluster_and_do_the_job_once(slurm, flags):
 )
 def test_only_a_step_of_its_own_makes_ranks_in_an_interactive_shell(slurm, typed, expected):
     Path("asking.py").write_text(
-        "from dasktok.step import Step\n"
+        "from dasktok.core.process import Step\n"
         "print(f'rank {step.rank}' if (step := Step.here()) else 'alone', file=open('answers', 'a'), flush=True)"
     )
     asking = shlex.join([sys.executable, "asking.py"])

@@ -29,7 +29,7 @@ def files(folder):
 
 
 def test_the_option_names_every_format():
-    assert tuple(FORMATS) == OUTPUT_FORMATS
+    assert tuple(each.name for each in FORMATS.values()) == OUTPUT_FORMATS
 
 
 @pytest.mark.parametrize("format", NEW)

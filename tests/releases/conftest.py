@@ -1,4 +1,4 @@
-"""Release 0.1, taken from the repository's history, and what it wrote."""
+"""The releases, taken from the repository's history, and what 0.1 wrote."""
 
 import gzip
 import io
@@ -19,17 +19,14 @@ import pytest
 from tests.support.jobs import make_texts, write_jsonl
 from tests.support.servers import in_thread
 
-RELEASE = "bd8719a"
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(scope="session")
-def old_python(tmp_path_factory):
-    """Runs Python with the release in place of today's dasktok."""
-    archive = subprocess.run(["git", "archive", RELEASE, "dasktok"], cwd=HERE.parents[1], capture_output=True)
+def python_of(commit, tree):
+    """Runs Python with that release in place of today's dasktok."""
+    archive = subprocess.run(["git", "archive", commit, "dasktok"], cwd=HERE.parents[1], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks commit {RELEASE}: run `git fetch --unshallow`")
-    tree = tmp_path_factory.mktemp("release")
+        pytest.skip(f"this checkout lacks commit {commit}: run `git fetch --unshallow`")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tree, filter="data")
 
@@ -41,6 +38,16 @@ def old_python(tmp_path_factory):
 
     assert run("-c", "import dasktok; print(dasktok.__file__)", cwd=tree.parent).startswith(str(tree))
     return run
+
+
+@pytest.fixture(scope="session")
+def old_python(tmp_path_factory):
+    return python_of("bd8719a", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def python_of_0_2(tmp_path_factory):
+    return python_of("245f736", tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="session")

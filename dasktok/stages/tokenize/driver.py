@@ -32,7 +32,7 @@ from dasktok.stages.tokenize.stats import (
     compact,
     counts_by_file,
 )
-from dasktok.stages.tokenize.task import count_rows, encode_chunks, store_chunk
+from dasktok.stages.tokenize.task import count_rows
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +50,12 @@ class Driver:
         self._readers_warned = itertools.count()
 
     def graph(self, window: Sequence[Chunk]) -> list[Delayed]:
-        arrays = self._mapped(encode_chunks, self._config, window).to_delayed(optimize_graph=False)
-        return [step(store_chunk, self._config, chunk)(own) for chunk, own in zip(window, arrays, strict=True)]
+        return self._run.graphs.tokenize(self._config, window, *self._in_memory(window))
 
-    def _mapped(self, function: Callable[..., Any], config: TaskConfig, window: Sequence[Chunk]) -> db.Bag:
+    def _in_memory(self, window: Sequence[Chunk]) -> list[db.Bag]:
+        """For an input that is a Python object, a bag of these chunks' parts of it."""
         in_memory = self._source.in_memory
-        inputs = [in_memory.bag([chunk.partition.spans[0] for chunk in window])] if in_memory else []
-        return db.from_sequence(window, partition_size=1).map_partitions(functools.partial(function, config), *inputs)
+        return [in_memory.bag([chunk.partition.spans[0] for chunk in window])] if in_memory else []
 
     def _results(self, name: str, chunks: Sequence[Chunk], graph: Callable[..., Any]) -> Iterator[tuple[int, Any]]:
         in_memory = self._source.in_memory
@@ -104,7 +103,8 @@ class Driver:
         counting, found = replace(self._config, reading=replace(self._config.reading, on_bad_row="skip")), {}
 
         def graph(window: Sequence[Chunk]) -> list[Delayed]:
-            counts = self._mapped(count_rows, counting, window)
+            chunks = db.from_sequence(window, partition_size=1)
+            counts = chunks.map_partitions(functools.partial(count_rows, counting), *self._in_memory(window))
             return [step(list)(own) for own in counts.to_delayed(optimize_graph=False)]
 
         for position, (own,) in self._results("count", self._chunks, graph):

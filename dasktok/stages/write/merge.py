@@ -117,9 +117,13 @@ def merge(contents: Mapping[str, Content], run: Runtime, grown: Mapping[str, Seq
     with ThreadPool(16) as pool:
         joins, pieces = zip(*pool.map(begin, itertools.count(), contents), strict=True)
     parts = list(map(store.cut_join, joins, pieces))
-    calls = [[(join, part) for part in own] for join, own in zip(joins, parts, strict=True)]
+    calls = [(join, part) for join, own in zip(joins, parts, strict=True) for part in own]
     tracker.begin("merge", sum(map(_size, pieces)), "bytes")
-    receipts = run.executor.call_groups("merge", join_part, calls, lambda _, part: tracker.advance(part.length))
+    done: dict[int, Receipt] = {}
+    for at, done[at] in run.executor.stream("merge", calls, run.graphs.merge, describe=lambda _: "a task of the merge"):
+        tracker.advance(calls[at][1].length)
+    in_order = map(done.__getitem__, itertools.count())
+    receipts = [list(itertools.islice(in_order, len(own))) for own in parts]
     for name, sound in zip(contents, map(intact, pieces, parts, receipts), strict=True):
         if not sound:
             raise Damaged(f"A shard of {name} does not match its checksum.")
