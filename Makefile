@@ -5,7 +5,7 @@ TORCH := torch==2.13.0
 LOWEST_TESTS ?= tests/test_internals.py tests/core/test_units.py tests/cli/test_tokenize.py tests/tokenizers/test_loading.py \
 	tests/tokenizers/test_files.py \
 	tests/engines/test_other_families.py tests/engines/test_sentences.py tests/sources/readers/test_every_kind.py \
-	tests/sources/huggingface tests/stores/test_buckets.py tests/stores/test_web.py \
+	tests/sources/test_huggingface.py tests/sources/test_huggingface_slices.py tests/stores/test_buckets.py tests/stores/test_web.py \
 	tests/formats/test_olmo_and_datatrove.py tests/display/test_page.py
 
 # uv leaves compiling to the first import, and without the result every process would start several times slower.

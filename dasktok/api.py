@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dasktok.dataset.verify import Verdict
     from dasktok.run.background import Run
     from dasktok.run.forecast import Forecast
-    from dasktok.sources.staging import Staged
+    from dasktok.run.staging import Staged
     from dasktok.workspace.status import Status
 
 

@@ -12,7 +12,9 @@ import dasktok
 from dasktok.clusters.local import in_process
 from dasktok.kernel.loading import load as load_kernel
 from dasktok.sources import listing
-from dasktok.sources.readers import columnar, delimited, json_rows, json_texts, jsonl, parquet, text
+from dasktok.sources.readers import arrow, json_rows, parquet, text
+from dasktok.sources.readers import csv as delimited
+from dasktok.sources.readers import json as jsonl
 from dasktok.stages import dedup as keys
 from dasktok.stages import limit as lengths
 from dasktok.stages import pack as windows
@@ -67,7 +69,7 @@ def less_a_text(real, block, reading):
 
 
 READER_FAULTS = {
-    "a line is not scanned": ("jsonl", json_texts, "scan", less_a_text),
+    "a line is not scanned": ("jsonl", json_rows, "scan", less_a_text),
     "a line is not cut out": ("jsonl", jsonl, "owned_blocks", lambda real, *span: map(less_a_line, real(*span))),
     "the reader stops early": ("jsonl", jsonl, "owned_blocks", lambda real, *span: iter(())),
     "an item of an array": (
@@ -76,7 +78,7 @@ READER_FAULTS = {
     "a record is passed over": ("csv", delimited.Table, "rows", without_first),
     "a record is not parsed": ("csv", delimited, "records", without_first),
     "a line of text": ("txt", text, "_add", lambda real, to, data, line, how: line and real(to, data, line, how)),
-    "a table's row": ("arrow", columnar, "_add", lambda real, to, table, reading: real(to, table.slice(1), reading)),
+    "a table's row": ("arrow", arrow, "_add", lambda real, to, table, reading: real(to, table.slice(1), reading)),
     "a row group": ("parquet", parquet, "_record_batches", without_first),
 }  # fmt: skip
 

@@ -69,4 +69,4 @@ assert state() == before
 def test_no_thread_pool_forgets_whose_accounts_to_use():
     """A plain pool's threads would use this process's variables. `stores.ThreadPool` takes the run's along."""
     users = {path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if "ThreadPoolExecutor" in path.read_text()}
-    assert {str(path) for path in users if path.parts[0] != "clusters"} == {"stores/threads.py"}
+    assert {str(path) for path in users if path.parts[0] != "clusters"} == {"stores/access.py"}

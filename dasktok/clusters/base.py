@@ -16,7 +16,7 @@ from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, remove_worker
 from dasktok.display.figures import QueueState
 from dasktok.errors import ClusterError, UsageError
 from dasktok.stores import redacted
-from dasktok.stores.urls import WEB_SCHEMES, scheme_of
+from dasktok.stores.access import WEB_SCHEMES, scheme_of
 
 REGISTERING_TRIES = 3
 ANSWER_SECONDS = 5

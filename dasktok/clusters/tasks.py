@@ -14,11 +14,12 @@ from distributed import WorkerPlugin, get_worker, secede
 from dasktok.clusters.dask_internals import is_cancelled, send_heartbeat
 from dasktok.clusters.watchdog import pulse_metric
 from dasktok.clusters.worker_check import hand_back_if_unfit
+from dasktok.core.process import Pulse, current_pulse, pulsing
 from dasktok.display.logs import LogForwarder
-from dasktok.display.scope import Pulse, Scope, current_pulse, pulsing, within
+from dasktok.display.scope import Scope, within
 from dasktok.errors import ClusterError, DasktokError
 from dasktok.stores import with_access
-from dasktok.stores.retries import interruptible
+from dasktok.stores.failures import interruptible
 
 # Seceding takes the thread along, and the usual one holds an engine's word cache. All workers have this pool.
 SIDE_THREADS = "actor"

@@ -23,7 +23,7 @@ from dasktok.errors import DatasetError
 from dasktok.formats import RowFormat, origins
 from dasktok.formats.manifest import ENDING, Manifest, read_manifest
 from dasktok.stores import Access, Entry, Missing, current_access, store_for
-from dasktok.stores.threads import MOST_THREADS, in_parallel
+from dasktok.stores.access import MOST_THREADS, in_parallel
 from dasktok.tokenizers import Decoder
 from dasktok.workspace import Workspace
 

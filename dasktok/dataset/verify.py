@@ -21,7 +21,7 @@ from dasktok.engines import Encoder, Splitter
 from dasktok.errors import DasktokError, DatasetError, StoreError, UsageError, one_line
 from dasktok.formats import origins
 from dasktok.formats.manifest import File, Manifest, beside
-from dasktok.sources import BadRow, InputFile, Reading, Span, read
+from dasktok.sources import BadRow, InputFile, ReadOptions, Span, read
 from dasktok.stores import Missing, combined_crc, crc32, store_for, with_access
 from dasktok.tokenizers import Recipe, refuse_own_code
 
@@ -88,7 +88,7 @@ def _pieces(ids: np.ndarray, options: Mapping[str, Any], file: TokenFile, docume
 def _sample(manifest: Manifest) -> Iterator[tuple[int, tuple[str, list[Cell]]]]:
     """Rows from all over the input, by their number in the whole of it."""
     chance = random.Random(0)
-    reading = replace(Reading.of_options(manifest.options), takes_lists=True)  # it may have been converted since
+    reading = replace(ReadOptions.of_options(manifest.options), takes_lists=True)  # it may have been converted since
     if manifest.rows_skipped:  # a merge has the options of its first dataset, and another may have skipped rows
         reading = replace(reading, on_bad_row="skip")
     first_rows = running_total([each.rows for each in manifest.inputs])

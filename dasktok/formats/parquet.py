@@ -18,7 +18,7 @@ from dasktok.errors import DatasetError
 from dasktok.formats.base import Handover, existing, file_pattern
 from dasktok.formats.rows import INT32, RowFormat, Rows
 from dasktok.stores import store_for
-from dasktok.stores.ranges import RangeFile
+from dasktok.stores.base import RangeFile
 
 # A row group has the rows that begin within one such stretch of the file. Reading a token decodes its whole group.
 GROUP_TOKENS = 1 << 17

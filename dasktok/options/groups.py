@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from dasktok.display import ranks
 from dasktok.errors import UsageError
+from dasktok.options.input_formats import INPUT_FORMATS
 from dasktok.options.option import (
     as_flag,
     assignments,
@@ -28,7 +29,6 @@ from dasktok.options.option import (
     whole_count,
 )
 
-INPUT_FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
 OUTPUT_FORMATS = ("megatron", "olmo", "datatrove", "parquet", "megatron-bridge", "llmc", "nanogpt", "mds", "litdata")
 
 # Each of Megatron's tokenizer types, and the options that it is built from.

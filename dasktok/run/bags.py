@@ -17,7 +17,7 @@ from dasktok.core.arrays import Cell
 from dasktok.engines import Encoder
 from dasktok.errors import UsageError
 from dasktok.options import Job, as_flag
-from dasktok.sources import Batch, Reading, Span
+from dasktok.sources import ReadOptions, RowBatch, Span
 from dasktok.stages.shards import fields
 from dasktok.stages.tokenize.prepare import Prepared, partition_size
 from dasktok.stages.tokenize.row_steps import RowSteps
@@ -64,7 +64,7 @@ class Partition:
     index: int
     ranges: tuple[ByteRange, ...]
     _spans: tuple[Span, ...] = field(repr=False)
-    _reading: Reading = field(repr=False)
+    _reading: ReadOptions = field(repr=False)
     _access: Access = field(default_factory=current_access, repr=False, compare=False)
 
     def read(self) -> list[Texts]:
@@ -78,7 +78,7 @@ class Partition:
                 for span, batch in self._batches()
             ]
 
-    def _batches(self) -> Iterator[tuple[Span, Batch]]:
+    def _batches(self) -> Iterator[tuple[Span, RowBatch]]:
         for span in self._spans:
             rows, lacking = 0, set(self._reading.columns)
             for batch in sources.read(span, self._reading):
@@ -94,7 +94,7 @@ def _range(span: Span) -> ByteRange:
     return ByteRange(span.file.name, span.start, span.stop)
 
 
-def _rows(span: Span, batch: Batch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _rows(span: Span, batch: RowBatch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     skipped = np.array([each.row for each in batch.skipped], np.int64)
     return batch.rows - span.file.first_row, skipped - span.file.first_row
 

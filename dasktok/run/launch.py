@@ -15,7 +15,7 @@ from dasktok.stores import Access, current_access
 if TYPE_CHECKING:
     from dasktok.clusters.detach import Detached
     from dasktok.display.tracker import Tracker
-    from dasktok.sources.staging import Staged
+    from dasktok.run.staging import Staged
     from dasktok.stages.tokenize.prepare import Loading
 
 StorageOptions = Mapping[str, Any] | None
@@ -46,7 +46,7 @@ def detach(job: Job, client: Any = None, python_input: Any = None, loading: "Loa
 
 def run_staging(job: Job, storage_options: StorageOptions = None) -> "Staged":
     from dasktok.display.tracker import Tracker
-    from dasktok.sources.staging import stage_job
+    from dasktok.run.staging import stage_job
     from dasktok.stages.tokenize.prepare import completed
 
     with accessing(storage_options, job.addresses), shown(tracker := Tracker("Staging"), job.display.log_interval):

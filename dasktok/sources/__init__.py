@@ -3,24 +3,21 @@
 The driver calls `resolve`, `check` and `partition`; a worker calls `read` on each span of its partition.
 """
 
-from dasktok.sources.changes import check_unchanged, check_version
-from dasktok.sources.files import DatasetOrigin, InputFile, Source
-from dasktok.sources.first_rows import check
+from dasktok.sources.batches import BadRow, ReadOptions, RowBatch, Skipped
+from dasktok.sources.files import DatasetOrigin, InputFile, Partition, Source, Span, partition
 from dasktok.sources.in_memory import in_memory_source, is_python_input, read_in_memory
-from dasktok.sources.partitions import Partition, Span, partition
-from dasktok.sources.readers.kinds import missing_column, owned_bytes, read
-from dasktok.sources.readers.rows import BadRow, Batch, Reading, Skipped
-from dasktok.sources.resolution import resolve
+from dasktok.sources.preview import check, no_such_field
+from dasktok.sources.readers import missing_column, owned_bytes, read
+from dasktok.sources.resolution import check_unchanged, check_version, resolve
 from dasktok.sources.transform import Transform
-from dasktok.sources.where_check import no_such_field
 
 __all__ = [
     "BadRow",
-    "Batch",
     "DatasetOrigin",
     "InputFile",
     "Partition",
-    "Reading",
+    "ReadOptions",
+    "RowBatch",
     "Skipped",
     "Source",
     "Span",

@@ -1,19 +1,19 @@
-"""The files of an input, and the formats that their endings name."""
+"""The files of an input, and how they are cut into partitions, from their names and sizes alone."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, Self
 
 from dasktok.core.ledger import StageCounts
+from dasktok.options.input_formats import INPUT_FORMATS
 from dasktok.stores import Entry, redacted
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
-FORMAT_ENDINGS = {
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "parquet": (".parquet", ".pq"),
-    "arrow": (".arrow", ".arrows", ".feather"),
-    "csv": (".csv", ".tsv"),
-    "text": (".txt", ".text", ".md"),
-}
+# Opening a file takes time however small it is, and every span travels with its task.
+MAX_SPANS = 1000
+FINER = 6
+SMALLEST_FINE = 4_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class InputFile:
     size: int
     version: str  # changes when the content does
     rows: tuple[int, int] | None = None  # the start and stop of a slice that takes only some of its rows
-    options: tuple[tuple[str, str], ...] = ()  # fields of a `Reading`, where its dataset decides them
+    options: tuple[tuple[str, str], ...] = ()  # fields of a `ReadOptions`, where its dataset decides them
     origin: str | None = None  # for a staged copy: the original's address. `version` is the original's too
     copy_version: str | None = None
 
@@ -78,7 +78,7 @@ def named_as_compressed(url: str) -> bool:
 
 def format_named(url: str) -> str | None:
     name = _plain_name(url)
-    return next((format for format, endings in FORMAT_ENDINGS.items() if name.endswith(endings)), None)
+    return next((format for format, facts in INPUT_FORMATS.items() if name.endswith(facts.endings)), None)
 
 
 def named_as_json_lines(url: str) -> bool:
@@ -88,3 +88,73 @@ def named_as_json_lines(url: str) -> bool:
 def _plain_name(url: str) -> str:
     name = redacted(url).lower().rpartition("/")[2]
     return name.rpartition(".")[0] if named_as_compressed(url) else name
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A range of a file's stored bytes. It owns the lines or row groups that start in it."""
+
+    file_index: int
+    file: InputFile
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.file.size
+
+    @property
+    def all_or_nothing(self) -> int:
+        """Its share of a file that cannot be cut: all for the first span, and nothing for the others."""
+        return 0 if self.start else self.file.size
+
+    def place(self, first: int, last: int) -> str:
+        """Some of its rows, for a message. Only the driver can know how many rows come before the span."""
+        rows = f"row {first:,}" if first == last else f"rows {first:,} to {last:,}"
+        return f"{rows} (from 0){f' after byte {self.start:,}' if self.start else ''} of {self.file.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """What one task reads."""
+
+    index: int
+    spans: tuple[Span, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(span.size for span in self.spans)
+
+
+def partition(source: Source, size: int, finer: int = 0) -> list[Partition]:
+    """Cover the files, in order, with partitions of at most `size` bytes. A compressed or sliced file is never cut.
+
+    The last `finer` of them are cut again, so that workers run out of work at nearly the same time.
+    """
+    groups = _grouped((Span(index, file, 0, file.size) for index, file in enumerate(source.files)), size)
+    if finer and size // FINER >= SMALLEST_FINE:
+        groups[-finer:] = _grouped(chain.from_iterable(groups[-finer:]), size // FINER)
+    return [Partition(index, tuple(spans)) for index, spans in enumerate(groups)]
+
+
+def _grouped(spans: Iterable[Span], size: int) -> list[list[Span]]:
+    groups: list[list[Span]] = []
+    room = 0
+    for span in (part for whole in spans for part in _cut(whole, size)):
+        if not groups or span.size > room or len(groups[-1]) == MAX_SPANS:
+            groups.append([])
+            room = size
+        groups[-1].append(span)
+        room = max(room - span.size, 0)
+    return groups
+
+
+def _cut(span: Span, size: int) -> Iterator[Span]:
+    file = span.file
+    count = 1 if span.size <= size or file.rows or named_as_compressed(file.name) else -(-span.size // size)
+    for start, stop in pairwise(span.start + span.size * cut // count for cut in range(count + 1)):
+        yield Span(span.file_index, file, start, stop)

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from dasktok.errors import InputError, UsageError
-from dasktok.sources.files import InputFile, Source
-from dasktok.sources.partitions import Span
-from dasktok.sources.readers.batching import Batcher
-from dasktok.sources.readers.rows import Batch, Reading
-from dasktok.sources.readers.values import USUAL_ROWS, usual_keys
+from dasktok.sources.batches import Batcher, ReadOptions, RowBatch
+from dasktok.sources.files import InputFile, Source, Span
+from dasktok.sources.values import USUAL_ROWS, usual_keys
 
 ROWS_AT_ONCE = 1000
 
@@ -47,7 +45,7 @@ def is_python_input(value: object) -> bool:
     return any(kind.__module__.startswith(("datasets.", "dask.bag.")) for kind in type(value).__mro__)
 
 
-def in_memory_source(value: Any, split: str | None, reading: Reading) -> Source:
+def in_memory_source(value: Any, split: str | None, reading: ReadOptions) -> Source:
     if isinstance(value, dict):  # a DatasetDict
         if (split := split or "train") not in value:
             raise InputError(f"The dataset has no split {split!r}. Choose one with split=: {', '.join(value)}.")
@@ -60,15 +58,15 @@ def in_memory_source(value: Any, split: str | None, reading: Reading) -> Source:
     return Source((handle.file,), in_memory=handle)
 
 
-def read_in_memory(part: Any, span: Span, reading: Reading) -> Iterator[Batch]:
+def read_in_memory(part: Any, span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
     if isinstance(part, _Rows):
-        from dasktok.sources.readers import columnar
+        from dasktok.sources.readers.arrow import row_batches
 
-        return columnar.batches(part.record_batches(span.size), span, reading)
+        return row_batches(part.record_batches(span.size), span, reading)
     return _bag_batches(part, span, reading)
 
 
-def _bag_batches(items: Iterable[Any], span: Span, reading: Reading) -> Iterator[Batch]:
+def _bag_batches(items: Iterable[Any], span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
     batcher = Batcher(span, reading, has_lines=False)
     first = list(itertools.islice(items := iter(items), USUAL_ROWS))
     batcher.usual_keys = functools.cache(
@@ -130,21 +128,21 @@ def _take(table: Any, rows: range | np.ndarray) -> Any:
 
 
 class _Dataset(InMemory):
-    def __init__(self, dataset: Any, reading: Reading) -> None:
+    def __init__(self, dataset: Any, reading: ReadOptions) -> None:
         from datasets.table import MemoryMappedTable
 
-        from dasktok.sources.readers import columnar
+        from dasktok.sources.readers.arrow import leaf_names, require_columns
 
         if dataset.format["type"] == "custom":
             raise UsageError("The dataset has a transform of its own (set_transform). Pass it as transform= instead.")
         self._table = dataset.data
         # After shuffle, filter or select, the table still holds every row, and this says which count.
         self._rows = range(len(dataset)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
-        reading = reading.among(columnar.column_names(self._table.schema))
+        reading = reading.among(leaf_names(self._table.schema))
         self._columns = reading.used_among(dataset.column_names)
         size = self._table.table.select(self._columns or dataset.column_names).nbytes
         self.file = InputFile("<Dataset>", size * len(dataset) // max(1, len(self._table)), dataset._fingerprint)
-        columnar.require_columns(self._table.schema, Span(0, self.file, 0, 0), reading)
+        require_columns(self._table.schema, Span(0, self.file, 0, 0), reading)
         blocks = itertools.chain.from_iterable(getattr(self._table, "blocks", [[self._table]]))
         self.sends_text = not all(isinstance(block, MemoryMappedTable) for block in blocks)
         self._pickled = b"" if self.sends_text else pickle.dumps(self._table)

@@ -1,20 +1,29 @@
-"""Which files of a folder or a glob are data."""
+"""Decides which files of a folder or a glob are data, and counts each file that it leaves out, by reason."""
 
+import contextlib
+import functools
 import glob
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 
 from dasktok.core.ledger import Changes, StageCounts
-from dasktok.errors import InputError
-from dasktok.sources import unnamed
-from dasktok.sources.files import InputFile, Source, named_as_compressed, named_as_data
-from dasktok.sources.own_files import OwnFiles
-from dasktok.sources.table_formats import refuse_listed_tables
-from dasktok.stores import Entry, redacted, store_for
+from dasktok.errors import InputError, StoreError
+from dasktok.formats.manifest import ENDING, LIST_ENDINGS, TOKENIZER_ENDING, files_of
+from dasktok.formats.output import ANY_ENDING, ANY_STEM
+from dasktok.sources.batches import ReadOptions
+from dasktok.sources.content import OverLimit
+from dasktok.sources.files import InputFile, Source, format_named, named_as_compressed, named_as_data
+from dasktok.sources.readers import open_file, reader_by_magic
+from dasktok.stores import Denied, Entry, ThreadPool, redacted, store_for
+from dasktok.stores.access import in_parallel
+from dasktok.workspace import Workspace
+from dasktok.workspace.publishing import files_being_published
 
 WILDCARD = re.compile(r"[*?\[]")
 
@@ -28,6 +37,27 @@ _NOTES = re.compile(
     r"|.*\.manifest\.json|dataset_(infos?|dict)\.json"
 )
 UNREPORTED = ("excluded", "marker", "own_output")  # reasons for leaving a file out that surprise nobody
+THREADS = 16
+SEARCHED_BYTES = 4 << 20  # for the names of a file's columns
+# Any other ending may mark a copy, as .bak does. `datasets` leaves files such as tmp8x_k2p0q when it is interrupted.
+_NO_ENDING = re.compile(r"(?!tmp\w{8}$)[^.]*(\.\d+)?")
+_WORK_FILE = re.compile(
+    r"(.*)\.shards/(plans/\w+\.json|leases/lease-\d+\.json|[0-9a-f]{12}/(records/|tokenizer\.json))"
+)
+# The names that output can have. They only tell where to look for a manifest that the listing does not hold.
+_AFTER_PREFIX = re.compile(
+    "|".join(map(re.escape, (*LIST_ENDINGS, TOKENIZER_ENDING)))
+    + rf"|({ANY_STEM.pattern})({'|'.join(map(re.escape, ANY_ENDING))})"
+    + r"|(/\w+)?/(index\.json|meta\.pkl)|\.tokenizer/[^/]+"
+)
+_CUT = re.compile("[_./]")
+_LOGS = {
+    "Delta": re.compile(r"(.*?)/_delta_log(/|$)"),
+    "Hudi": re.compile(r"(.*?)/\.hoodie(/|$)"),
+    "Iceberg": re.compile(r"(.*?)/metadata/(v\d+|\d{5}-[-0-9a-f]{36})(\.gz)?\.metadata\.json"),
+}
+_PARTITIONS = re.compile(r"(/[^/]+=[^/]*)*/[^/]*$")  # a file's name, after any folders such as year=2024
+MOST_FOLDERS = 64  # that are looked at, each with a few requests
 
 
 @dataclass(frozen=True)
@@ -98,7 +128,7 @@ def _select(
             left_out["not_included" if choice.include else "note"].append(url)
         else:
             (wanted if choice.include or choice.any_ending or is_data(url) else unknown).append(InputFile.of(entry))
-    recognised = set(unnamed.data_among(unknown, choice.column if wanted else None))
+    recognised = set(data_among(unknown, choice.column if wanted else None))
     left_out["not_data"] = [file.url for file in unknown if file not in recognised]
     wanted = sorted([*wanted, *recognised], key=lambda file: file.url)
     left_out["link"] = list(links := _links(wanted))
@@ -107,7 +137,7 @@ def _select(
     if not files:
         count = len(reported_names)
         found = f" It leaves out {count}, such as {redacted(min(reported_names))}." if count else ""
-        raise InputError(f"--input {redacted(asked)} holds no file to read.{found} {unnamed.advice(unknown)}")
+        raise InputError(f"--input {redacted(asked)} holds no file to read.{found} {advice(unknown)}")
     _refuse_copies(files)
     _refuse_saved_datasets(files, reported_names)
     changes = Changes({reason: len(urls) for reason, urls in left_out.items() if urls})
@@ -172,3 +202,93 @@ def _refuse_saved_datasets(files: list[InputFile], left_out: set[str]) -> None:
     for file in files:
         if (folder := file.url.removesuffix("/state.json")) in described:
             raise InputError(f"{folder} is a saved Hugging Face dataset. Name that folder itself in --input.")
+
+
+def data_among(files: Sequence[InputFile], column: str | None) -> list[InputFile]:
+    """Those with no ending whose first bytes show their kind, and that have the column, if one is given."""
+
+    def is_data(file: InputFile) -> bool:
+        try:
+            content, kind, _ = open_file(file, ReadOptions(()))
+        except (InputError, Denied):
+            return False
+        if not reader_by_magic(content.head):
+            return False
+        with suppress(OverLimit):
+            return not column or column in kind.column_names(open_file(file, ReadOptions(()), SEARCHED_BYTES)[0])
+        return True
+
+    files = [file for file in files if file.size and _NO_ENDING.fullmatch(PurePosixPath(file.name).name)]
+    with ThreadPool(THREADS) as pool:
+        return [file for file, taken in zip(files, pool.map(is_data, files), strict=True) if taken]
+
+
+def advice(files: Sequence[InputFile]) -> str:
+    """How to read the commonest kind of these files."""
+    endings = {file: PurePosixPath(file.name).suffix for file in files if file.size}
+    if not endings:
+        return "Choose files with --include."
+    [(ending, _)] = Counter(endings.values()).most_common(1)
+    choose = f"Choose files with --include, as in --include '*{ending}'."
+    try:
+        open_file(next(file for file in endings if endings[file] == ending), ReadOptions(()))
+    except InputError as error:
+        return f"{choose} {error}"
+    return choose
+
+
+class OwnFiles:
+    """`urls` are the listed files, and `output_prefix` is this job's."""
+
+    def __init__(self, urls: Collection[str], output_prefix: str | None) -> None:
+        self._files_of = functools.cache(files_of)
+        working = {found[1] for url in urls if ".shards/" in url and (found := _WORK_FILE.match(url))}
+        working.update(filter(None, [output_prefix]))
+        finished = {url.removesuffix(ENDING) for url in urls if url.endswith(ENDING)}
+        self._work_folders = {f"{prefix}.shards/": prefix for prefix in working}
+        self._owners: dict[str, str] = {}
+        for prefix in finished | {prefix for prefix in working if any(url.startswith(prefix) for url in urls)}:
+            unpublished = files_being_published(Workspace(prefix)) if prefix in working else ()
+            self._owners |= dict.fromkeys([*self._files_of(prefix), *unpublished], prefix)
+
+    def owner(self, url: str) -> str | None:
+        """The output prefix of the job that wrote the file."""
+        if url in self._owners:
+            return self._owners[url]
+        if ".shards/" in url:
+            return next((prefix for folder, prefix in self._work_folders.items() if url.startswith(folder)), None)
+        cuts = (cut.start() for cut in _CUT.finditer(url, len(url.rsplit("/", 3)[0])))
+        prefixes = (url[:at] for at in cuts if _AFTER_PREFIX.fullmatch(url, at))
+        return next((prefix for prefix in prefixes if url in self._files_of(prefix)), None)
+
+
+def refuse_listed_tables(urls: Iterable[str]) -> None:
+    for url in (url for url in urls if "/_delta_log" in url or "/.hoodie" in url or url.endswith(".metadata.json")):
+        for kind, pattern in _LOGS.items():
+            if found := pattern.match(url):
+                raise InputError(
+                    f"{redacted(found[1])} is a table in the {kind} format, whose files still hold deleted rows. "
+                    "Export its current rows to plain Parquet, and give --input that."
+                )
+
+
+def refuse_tables_above(urls: Iterable[str]) -> None:
+    """For files that a pattern, a shell or a subfolder picked out of a table, which leaves its log unlisted."""
+    parquet = (url for url in urls if format_named(url) == "parquet" and not url.startswith(("hf://", "http")))
+    folders = {_PARTITIONS.sub("", url, count=1) for url in parquet}
+    # Iceberg keeps its files in `data`, and Delta can put them in folders with random names.
+    roots = sorted(folders | {folder.rpartition("/")[0] for folder in folders if folder.count("/") > 2})
+    on_disk, remote = ([root for root in roots if root.startswith("/") == wanted] for wanted in (True, False))
+    for logs in in_parallel(_logs_in, [*on_disk, *remote[:: len(remote) // MOST_FOLDERS + 1]]):
+        refuse_listed_tables(logs)
+
+
+def _logs_in(folder: str) -> list[str]:
+    store = store_for(folder)
+    with contextlib.suppress(StoreError):  # an account may see nothing but the files that it was given
+        found = [
+            entry.url for name in ("_delta_log", ".hoodie", "metadata") if (entry := store.stat(f"{folder}/{name}"))
+        ]
+        is_iceberg = f"{folder}/metadata" in found
+        return found + [entry.url for entry in (store.glob(f"{folder}/metadata/*.metadata.json") if is_iceberg else ())]
+    return []

@@ -1,4 +1,4 @@
-"""From the paths, globs and names of `--input` to a list of files."""
+"""Turns the paths, globs and names of `--input` into a list of files, and notices if one changes during the run."""
 
 import contextlib
 import functools
@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from dasktok.errors import InputError, UsageError
 from dasktok.options import InputOptions, as_flag, suggestion
-from dasktok.sources import listing
+from dasktok.sources import huggingface, listing
 from dasktok.sources.files import InputFile, Source
-from dasktok.sources.huggingface import resolution as huggingface
+from dasktok.sources.listing import refuse_tables_above
 from dasktok.sources.staged import staged_input
-from dasktok.sources.table_formats import refuse_tables_above
 from dasktok.stores import absolute, redacted, store_for
 
 
@@ -84,3 +83,31 @@ def _nearest(url: str) -> str:
     with contextlib.suppress(OSError):
         return suggestion(os.path.basename(url), os.listdir(folder))
     return ""
+
+
+def check_version(file: InputFile) -> None:
+    """For a worker, after it has read from the file."""
+    if _can_change(file):
+        now = store_for(file.url).stat(file.url)
+        if not now or (now.size, now.version) != (file.size, file.copy_version or file.version):
+            raise _changed(file)
+
+
+def check_unchanged(options: InputOptions, output_prefix: str, source: Source) -> None:
+    """For the driver, at the end. It lists the input again, which costs no request for each file."""
+    if files := [file for file in source.files if _can_change(file)]:
+        # Resolving would count a slice's rows again, or announce a staged copy again.
+        is_listed = "[" not in (options.split or "") and not any(file.origin for file in files)
+        listed = set(resolve(options, output_prefix).files if is_listed else ())
+        for file in files:
+            if file not in listed:
+                check_version(file)
+
+
+def _can_change(file: InputFile) -> bool:
+    is_pinned = file.url.startswith("hf://")  # to a commit
+    return bool(file.copy_version or file.version) and not file.is_in_memory and not is_pinned
+
+
+def _changed(file: InputFile) -> InputError:
+    return InputError(f"{file.name} changed during the run. Run again once nothing is writing to it.")

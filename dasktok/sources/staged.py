@@ -16,7 +16,7 @@ from dasktok.errors import InputError, StoreError
 from dasktok.options import InputOptions
 from dasktok.sources.files import InputFile, Source
 from dasktok.stores import Missing, absolute, redacted, store_for, unpinned
-from dasktok.stores.retries import optional
+from dasktok.stores.failures import optional
 
 log = logging.getLogger(__name__)
 

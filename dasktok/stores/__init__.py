@@ -2,13 +2,24 @@
 
 import functools
 
-from dasktok.stores.access import Access, Settings, current_access, is_private, with_access
+from dasktok.stores.access import (
+    WEB_SCHEMES,
+    Access,
+    Settings,
+    ThreadPool,
+    absolute,
+    bucket_and_key,
+    current_access,
+    is_private,
+    redacted,
+    scheme_of,
+    unpinned,
+    with_access,
+)
 from dasktok.stores.base import CHUNK, Entry, Store, View
 from dasktok.stores.disk import Disk
 from dasktok.stores.failures import Denied, Missing
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, combined_crc, crc32, intact
-from dasktok.stores.threads import ThreadPool
-from dasktok.stores.urls import WEB_SCHEMES, absolute, bucket_and_key, redacted, scheme_of, unpinned
 
 __all__ = [
     "CHUNK",
@@ -61,7 +72,7 @@ def _own_store(settings: Settings) -> Store | None:
 
         return Gcs(settings)
     if settings.scheme == "hf":
-        from dasktok.stores.hub import Hub
+        from dasktok.stores.web import Hub
 
         return Hub(settings)
     if settings.is_s3:

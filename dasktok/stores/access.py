@@ -1,4 +1,4 @@
-"""Where each store is and whose account to use: fixed when a call begins, and carried to its threads and tasks."""
+"""Addresses and accounts. A call fixes its accounts when it begins, and carries them to its threads and tasks."""
 
 import contextlib
 import copy
@@ -9,7 +9,8 @@ import re
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -17,11 +18,13 @@ from fsspec.config import conf
 from fsspec.registry import known_implementations, registry
 
 from dasktok.errors import UsageError
-from dasktok.stores.urls import WEB_SCHEMES, scheme_of
 
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_USERINFO = re.compile(r"(?<=://)[^/?#]*@")
+_PASSWORD = re.compile(r"^([\w+.-]+://[^/:]*):[^/]*@")
+WEB_SCHEMES = ("http", "https")
 T = TypeVar("T")
 Options = Mapping[str, Any]
-
 _FILES = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "GOOGLE_APPLICATION_CREDENTIALS")
 _KEYS = ("PROFILE", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
 _VARIABLES: dict[str, tuple[str, ...]] = {
@@ -32,6 +35,44 @@ _VARIABLES: dict[str, tuple[str, ...]] = {
 _SECRET_VARIABLES = (*_KEYS[1:], "HF_TOKEN")  # by their endings
 # Any other option may be a secret, as each file system has its own names for them.
 _PUBLIC_OPTIONS = {"endpoint_url", "endpoint", "region_name", "profile", "project", "anon", "requester_pays", "port"}
+R = TypeVar("R")
+THREADS = 16
+MOST_THREADS = 256  # for small reads that someone waits for, so that all take about one round trip
+
+
+def scheme_of(url: str) -> str:
+    scheme = _SCHEME.match(url)
+    return scheme[1].lower() if scheme else "file"
+
+
+def absolute(path: str) -> str:
+    """The name of `path` that means the same on every worker: an absolute path, or a URL as it is."""
+    if scheme_of(path) != "file":
+        return path
+    return os.path.abspath(os.path.expanduser(re.sub(r"(?i)^file://(localhost(?=/))?", "", path)))
+
+
+def redacted(url: str) -> str:
+    """The URL as it may be shown or saved: a web address loses its user, password, query and fragment."""
+    if not url.isascii():  # a disk's names need not be UTF-8, and a manifest must be
+        url = url.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    if url.startswith("/"):
+        return url
+    if scheme_of(url) not in WEB_SCHEMES:
+        return _PASSWORD.sub(r"\1@", url)
+    return re.split("[?#]", _USERINFO.sub("", url, count=1))[0]
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def unpinned(url: str) -> str:
+    """A hub file's address without its commit, so that it is the same after the repository has grown."""
+    return re.sub(r"^(hf://[^@]+)@[0-9a-f]{40}/", r"\1/", url)
+
+
 _PUBLIC_OPTIONS |= {"account_name", "fixed_upload_size", "key_filename"}
 
 
@@ -202,3 +243,18 @@ def _by_scheme(options: Options, urls: Iterable[str]) -> Mapping[str, Options]:
         named = " and ".join(f"{scheme}://" for scheme in remote) or "no remote address"
         raise UsageError(f"The call names {named}, so give storage_options by scheme, as in {{'s3': {{...}}}}.")
     return {remote[0]: dict(options)}
+
+
+class ThreadPool(ThreadPoolExecutor):
+    """Its threads work for the caller's run, and with its accounts."""
+
+    def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
+        return super().submit(copy_context().run, function, *arguments, **keywords)
+
+
+def in_parallel(call: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> list[R]:
+    items = list(items)
+    if min(len(items), threads) < 2:
+        return list(map(call, items))
+    with ThreadPool(threads, "dasktok-store") as pool:
+        return list(pool.map(call, items))

@@ -2,21 +2,24 @@
 
 import contextlib
 import errno
+import fcntl
+import functools
 import glob
 import logging
+import mmap
 import os
 import secrets
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
+import psutil
 from fsspec.implementations.local import LocalFileSystem
 
 from dasktok.errors import StoreError
 from dasktok.stores.base import CHUNK, Bytes, Entry, Store, T, View, draft_of
-from dasktok.stores.direct import write_at
 from dasktok.stores.failures import Missing, cut_short, of_system
-from dasktok.stores.mounts import await_size, is_bucket, is_networked
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, crc32, cut_evenly
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,13 @@ SMALLEST_PART = 32 << 20
 SYNCED_BELOW = 64 << 10
 _NOT_OFFERED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
 _LOCAL = LocalFileSystem()
+BLOCK = 4096
+BUFFER = 8 << 20
+SETTLE_SECONDS = 65.0  # NFS keeps sizes and "no such file" answers for up to 60 s
+_NETWORKED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs", "glusterfs", "afs", "fuse.")
+# A mounted bucket uploads a file whole when it is closed, so of several nodes that write into one, only the last
+# would count. Its type may be no more than `fuse`, so every FUSE file system is taken for one, except these.
+_POSIX_FUSE = ("glusterfs", "ceph", "ceph-fuse", "juicefs", "daos", "fuse-overlayfs", "mergerfs", "gocryptfs")
 
 
 class Disk(Store):
@@ -260,3 +270,84 @@ def _rename(draft: str, url: str) -> None:
             f"Cannot write {url}: its file system refuses to rename a file ({error.strerror}). If it is a mounted "
             "bucket, give --output-prefix the bucket's own address (s3://, gs://)."
         ) from None
+
+
+def write_at(path: str, offset: int, chunks: Iterable[bytes], *, direct: bool) -> None:
+    """Durably, into a file that exists. What cannot go directly, such as part of a block, goes the usual way."""
+    with open(path, "r+b", buffering=0) as file:
+        file.seek(offset)
+        for data in _buffered(chunks):
+            while data:
+                written = _write_directly(file.fileno(), data[: len(data) // BLOCK * BLOCK]) if direct else 0
+                data = data[written or file.write(data) :]
+        os.fsync(file.fileno())
+
+
+def _buffered(chunks: Iterable[bytes]) -> Iterator[memoryview]:
+    buffer = memoryview(mmap.mmap(-1, BUFFER, mmap.MAP_PRIVATE))  # a mapping is aligned, as direct writes need
+    filled = 0
+    for whole in chunks:
+        chunk = memoryview(whole)
+        while chunk:
+            taken = min(len(chunk), BUFFER - filled)
+            buffer[filled : filled + taken], chunk, filled = chunk[:taken], chunk[taken:], filled + taken
+            if filled == BUFFER:
+                yield buffer
+                filled = 0
+    yield buffer[:filled]
+
+
+def _write_directly(descriptor: int, data: memoryview) -> int:
+    """How much was written: nothing where the system does not offer this."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | getattr(os, "O_DIRECT", 0))
+        return os.write(descriptor, data)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+
+
+def await_size(path: str, size: int) -> None:
+    """Give a file time to reach its recorded size. If it does not, that is for its reader to report."""
+    if _has_size(path, size) or not is_networked(path):
+        return
+    log.warning("Waiting up to %.0f s for the network file system to show all of %s.", SETTLE_SECONDS, path)
+    deadline, pause = time.monotonic() + SETTLE_SECONDS, 0.05
+    while not _has_size(path, size) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(2 * pause, 2.0)
+        with contextlib.suppress(OSError), os.scandir(os.path.dirname(path)) as names:
+            next(names, None)  # reading the folder makes the client ask the server about it again
+
+
+def _has_size(path: str, size: int) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:  # opening asks the server, where a stat may not
+            return os.fstat(file.fileno()).st_size >= size
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True  # waiting would not help
+
+
+def is_networked(path: str) -> bool:
+    return _kind(path).startswith(_NETWORKED) or is_bucket(path)
+
+
+def is_bucket(path: str) -> bool:
+    family, _, name = _kind(path).partition(".")
+    return family == "fuse" and name not in _POSIX_FUSE
+
+
+def _kind(path: str) -> str:
+    real, kinds = os.path.realpath(path) + "/", _mounts()
+    return kinds.get(max((mount for mount in kinds if real.startswith(mount)), key=len, default=""), "")
+
+
+@functools.cache
+def _mounts() -> dict[str, str]:
+    return {mount.mountpoint.rstrip("/") + "/": mount.fstype for mount in psutil.disk_partitions(all=True)}

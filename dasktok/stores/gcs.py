@@ -12,13 +12,10 @@ from gcsfs.core import GCSFileSystem
 from google.auth import exceptions
 from google.auth._cloud_sdk import get_application_default_credentials_path
 
-from dasktok.stores.base import Entry
-from dasktok.stores.bucket import MARK, Bucket, no_such_bucket, upload_seconds
-from dasktok.stores.failures import Denied, Missing
+from dasktok.stores.access import bucket_and_key, in_parallel
+from dasktok.stores.base import MARK, Bucket, Entry, no_such_bucket, upload_seconds
+from dasktok.stores.failures import Denied, Missing, Transient
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, cut_evenly, numbered
-from dasktok.stores.retries import Transient
-from dasktok.stores.threads import in_parallel
-from dasktok.stores.urls import bucket_and_key
 from dasktok.stores.web import TIMEOUT, session_options
 
 MOST_SOURCES = 32

@@ -1,8 +1,9 @@
-"""Files on web servers, for reading. An address may hold a secret, so messages show it redacted."""
+"""Read-only stores: web servers and the Hugging Face hub. An address may hold a secret, so messages redact it."""
 
 import contextlib
 import logging
 import os
+import re
 import ssl
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -10,19 +11,20 @@ from urllib.parse import quote
 
 import aiohttp
 import certifi
+import huggingface_hub  # which loads its parts only when they are used
 from fsspec.asyn import get_loop, sync
 from fsspec.implementations.http import HTTPFileSystem
+from yarl import URL
 
 from dasktok.errors import StoreError
-from dasktok.stores.access import Settings
+from dasktok.stores.access import Settings, redacted
 from dasktok.stores.base import CHUNK, Entry, Store
-from dasktok.stores.failures import Missing
-from dasktok.stores.retries import Transient, retrying
-from dasktok.stores.urls import redacted
+from dasktok.stores.failures import Denied, Missing, RateLimited, Transient, retrying
 
 log = logging.getLogger(__name__)
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=120)
+_PINNED = re.compile(r"hf://(?P<repository>[^@]+)@(?P<commit>[0-9a-f]{40})(/(?P<path>.*))?", re.DOTALL)
 
 
 class ReadOnly(Store):
@@ -145,3 +147,80 @@ def body_chunks(read: Callable[[int], Awaitable[bytes]], close: Callable[[], Any
             yield data
     finally:
         get_loop().call_soon_threadsafe(close)
+
+
+class Hub(ReadOnly):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        named = {name.removeprefix("HF_").lower(): value for name, value in settings.variables.items()}
+        options = {"endpoint": huggingface_hub.constants.ENDPOINT, **settings.configured, **named, **settings.given}
+        self.endpoint, self.token = options["endpoint"].rstrip("/"), options.get("token")
+        self._downloads = _Downloads(self.endpoint, self.token, settings.withheld)
+
+    def _connect(self, signed: bool) -> Any:
+        return huggingface_hub.HfFileSystem(endpoint=self.endpoint, token=self.token)
+
+    def _failure(self, what: str, url: str, error: Exception) -> Exception | None:
+        if isinstance(error, FileNotFoundError) and not RateLimited.behind(error):
+            return Missing(f"Cannot {what}: it does not exist.")
+        return RateLimited.behind(error) or super()._failure(what, url, error)
+
+    def pinned(self, url: str) -> str:
+        require_online(url)
+        if _PINNED.fullmatch(url) or url.startswith("hf://buckets/"):
+            return url
+        try:
+            place = self._ask("look up", url, lambda fs: fs.resolve_path(url))
+        except Missing:
+            return url
+        api, which = (
+            huggingface_hub.HfApi(self.endpoint, self.token),
+            {"repo_type": place.repo_type, "revision": place.revision},
+        )
+        info = self._ask("look up", url, lambda _: api.repo_info(place.repo_id, **which))
+        kind = huggingface_hub.constants.REPO_TYPES_URL_PREFIXES.get(place.repo_type, "")
+        return f"hf://{kind}{place.repo_id}@{info.sha}/{place.path_in_repo}".rstrip("/")
+
+    def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
+        return (self._downloads._fetch if _PINNED.fullmatch(url) else super()._fetch)(url, start, stop, chunk)
+
+
+class _Downloads(Web):
+    """The hub redirects a big file to a host that rations nothing. Later ranges go straight there."""
+
+    _denial_advice = "It is gated or private. Ask for access on its page, then log in with `hf auth login`."
+
+    def __init__(self, endpoint: str, token: str | None, withheld: tuple[str, ...]) -> None:
+        super().__init__(Settings("hf", given={"middlewares": [self._sign]}, withheld=withheld))
+        self._endpoint, self._token = endpoint, token
+        self._redirects: dict[str, str] = {}
+
+    async def _sign(self, request: Any, send: Any) -> Any:
+        if isinstance(self._token, str) and request.url.origin() == URL(self._endpoint).origin():
+            request.headers["Authorization"] = f"Bearer {self._token.strip()}"
+        return await send(request)
+
+    def _failure(self, what: str, url: str, error: Exception) -> Exception | None:
+        return RateLimited.behind(error) or super()._failure(what, url, error)
+
+    def _get(self, url: str, headers: dict[str, str], address: str = "", **more: Any) -> Any:
+        file: Any = _PINNED.fullmatch(url)
+        address = f"{self._endpoint}/{file['repository']}/resolve/{file['commit']}/{quote(file['path'] or '')}"
+        if url in self._redirects:
+            with contextlib.suppress(Denied, Missing):
+                return super()._get(url, headers, self._redirects[url])
+            # Its signature has expired, or covers one range alone. This asks for one that covers all.
+            self._redirects[url] = str(super()._get(url, {}, address, method="HEAD").url)
+            with contextlib.suppress(Denied, Missing):
+                return super()._get(url, headers, self._redirects[url])
+        if (response := super()._get(url, headers, address)).history:
+            self._redirects[url] = str(response.url)
+        return response
+
+
+def require_online(what: str) -> None:
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        raise StoreError(
+            f"--input {what} is neither on this machine nor staged, and HF_HUB_OFFLINE is set. Where there is a "
+            "network, run `dasktok stage` with the same flags and without that variable."
+        )

@@ -21,7 +21,7 @@ from dasktok.display.figures import Progress
 from dasktok.display.scope import repeating
 from dasktok.errors import Cancelled, DasktokError, DatasetError, StoreError
 from dasktok.stores import Missing
-from dasktok.stores.retries import interruptible
+from dasktok.stores.failures import interruptible
 from dasktok.workspace.folder import LEASES, Workspace, load_sealed, sealed
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ import pytest
 from dasktok.chat.options import chat_of
 from dasktok.engines import Encoder
 from dasktok.options import ChatOptions, TextOptions
-from dasktok.sources.readers.conversations import conversation
+from dasktok.sources.conversations import conversation
 from dasktok.stages.tokenize import row_steps as steps
 from dasktok.tokenizers import load_tokenizer
 from tests.support.conversations import SMOL, shipped_templates

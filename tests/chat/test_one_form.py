@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from dasktok.chat.documents import Chat
 from dasktok.chat.rows import rows_of
-from dasktok.sources import InputFile, Reading, Span, read
-from dasktok.sources.readers.conversations import conversation
-from dasktok.sources.readers.values import RowProblem
+from dasktok.sources import InputFile, ReadOptions, Span, read
+from dasktok.sources.conversations import conversation
+from dasktok.sources.values import RowProblem
 from tests.support.conversations import SAYINGS, said
 
 # It prints every value as JSON, so that any trace of how one was stored shows.
@@ -141,7 +141,9 @@ def test_every_shape_and_file_gives_one_document(tmp_path_factory, talk, data):
         write(path := folder / name, row)
         file = InputFile(str(path), Path(path).stat().st_size, "")
         (cell,) = (
-            own for batch in read(Span(0, file, 0, file.size), Reading(("text",), chat=True)) for own in batch.cells[0]
+            own
+            for batch in read(Span(0, file, 0, file.size), ReadOptions(("text",), chat=True))
+            for own in batch.cells[0]
         )
         assert documents(cell) == right, name
 

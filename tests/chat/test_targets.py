@@ -12,7 +12,7 @@ from dasktok.chat import renderer, sandbox, targets
 from dasktok.chat.documents import Chat, OutOfTime, OverLimit, Unrenderable
 from dasktok.chat.rows import Rows, rows_of
 from dasktok.errors import UsageError
-from dasktok.sources.readers.conversations import conversation
+from dasktok.sources.conversations import conversation
 from tests.support.conversations import CALL, CHATML, REWRITING, SAYINGS, TAGGED, TOOL, said, shipped_templates
 
 TOKENS = json.dumps({"bos_token": "<s>", "eos_token": "</s>"})

@@ -11,8 +11,8 @@ import pytest
 from dasktok import sources
 from dasktok.core.arrays import Texts
 from dasktok.kernel import loading
-from dasktok.sources.readers import json_texts
-from dasktok.sources.readers.where import Where
+from dasktok.sources.readers import json_rows
+from dasktok.sources.where import Where
 from tests.sources.reading import read_all, resolve, write
 from tests.support.awkward import SPACES, awkward_texts
 
@@ -37,10 +37,10 @@ ODD_SHAPES = [b'{"text": "first", "text": "%b"}', rb'{"text": "first", "te\u0078
 @pytest.fixture
 def scanned(monkeypatch):
     """The blocks that the scanner took. It is given even the smallest."""
-    taken, scan = [], json_texts.scan
+    taken, scan = [], json_rows.scan
     loading.load()
-    monkeypatch.setattr(json_texts, "SMALLEST_BLOCK", 0)
-    monkeypatch.setattr(json_texts, "scan", lambda *block: (taken.append(scan(*block)), taken[-1])[1])
+    monkeypatch.setattr(json_rows, "SMALLEST_BLOCK", 0)
+    monkeypatch.setattr(json_rows, "scan", lambda *block: (taken.append(scan(*block)), taken[-1])[1])
     return taken
 
 
@@ -67,7 +67,7 @@ def test_a_rows_fate_does_not_depend_on_its_path(tmp_path, monkeypatch, scanned,
         fast = read_all(source, on_bad_row="skip", **options)
         assert number % 5 or scanned[-1], data
         with monkeypatch.context() as patch:
-            patch.setattr(json_texts, "SMALLEST_BLOCK", 1 << 30)
+            patch.setattr(json_rows, "SMALLEST_BLOCK", 1 << 30)
             assert fast == read_all(source, on_bad_row="skip", **options), data
 
 
@@ -87,7 +87,7 @@ def test_readers_hand_over_buffers(tmp_path, scanned, kind):
     if kind == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), path)
     [[span]] = (each.spans for each in sources.partition(resolve(path), 1 << 30))
-    batches = [each for each in sources.read(span, sources.Reading(("text", "title"))) if len(each.rows)]
+    batches = [each for each in sources.read(span, sources.ReadOptions(("text", "title"))) if len(each.rows)]
     assert all(isinstance(cells, Texts) for batch in batches for cells in batch.cells)
     assert [{"text": a, "title": b} for batch in batches for a, b in zip(*batch.cells, strict=True)] == rows
 

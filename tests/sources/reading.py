@@ -33,7 +33,7 @@ def resolve(*inputs, output_prefix="/nowhere/out", **options):
 
 
 def read_all(source, columns=("text",), size=1 << 30, **options):
-    reading = sources.Reading(columns, **options)
+    reading = sources.ReadOptions(columns, **options)
     result = Result([[] for _ in columns])
     for span in (span for part in sources.partition(source, size) for span in part.spans):
         if span.start == 0:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dasktok.sources import DatasetOrigin, InputFile, Partition, Source, partition
-from dasktok.sources.partitions import MAX_SPANS
+from dasktok.sources.files import MAX_SPANS
 
 
 def source_of(sizes, ending=".jsonl"):

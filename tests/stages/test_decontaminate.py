@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dasktok.errors import InputError
-from dasktok.sources.benchmarks import read_benchmarks
+from dasktok.sources.eval_sets import read_benchmarks
 from dasktok.stages.tokenize.decontaminate import Patterns, hashed_words, words_of
 from tests.sources.reading import jsonl
 from tests.support.jobs import write_jsonl

@@ -85,7 +85,7 @@ def test_reads_survive_faults_with_a_warning(bucket, caplog):
 
 
 def test_retries_come_to_an_end(bucket, monkeypatch):
-    monkeypatch.setattr("dasktok.stores.retries.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("dasktok.stores.failures.PATIENCE_SECONDS", 0.05)
     bucket.proxy.fail(1, kinds=["503"])
     with pytest.raises(StoreError, match=r"Cannot write .*file.* tries"):
         store_for(bucket.root).write(bucket.url("file"), [b"x"])
@@ -121,8 +121,8 @@ def test_a_forked_process_reads_through_its_parents_view(bucket):
 
 
 def test_an_address_that_never_answers_is_given_up_early(bucket, monkeypatch):
-    monkeypatch.setattr("dasktok.stores.retries.FIRST_CONTACT_SECONDS", 0.05)
-    monkeypatch.setattr("dasktok.stores.retries.PATIENCE_SECONDS", 1e9)
+    monkeypatch.setattr("dasktok.stores.failures.FIRST_CONTACT_SECONDS", 0.05)
+    monkeypatch.setattr("dasktok.stores.failures.PATIENCE_SECONDS", 1e9)
     with Access.fixed({"endpoint_url": "http://127.0.0.1:1"}, [bucket.root]).applied():
         store = store_for(bucket.root)
     with pytest.raises(StoreError, match="the connection failed"):

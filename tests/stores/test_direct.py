@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dasktok.stores import store_for
-from dasktok.stores.direct import BLOCK, BUFFER, write_at
+from dasktok.stores.disk import BLOCK, BUFFER, write_at
 
 
 @pytest.mark.parametrize("direct", [True, False])

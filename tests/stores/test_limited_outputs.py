@@ -35,7 +35,7 @@ def test_a_mounted_bucket_is_joined_from_start_to_end(told_by, tmp_path, monkeyp
     monkeypatch.setattr("dasktok.stores.disk.SMALLEST_PART", 4)
     monkeypatch.setattr("dasktok.stores.disk.write_at", refusing(errno.EINVAL))
     if told_by == "its kind":
-        monkeypatch.setattr("dasktok.stores.mounts._mounts", lambda: {"/": "fuse.gcsfuse"})
+        monkeypatch.setattr("dasktok.stores.disk._mounts", lambda: {"/": "fuse.gcsfuse"})
     else:
         only_new = lambda path, mode: refusing(errno.EPERM)() if "+" in mode else open(path, mode)  # noqa: E731, SIM115
         monkeypatch.setattr("dasktok.stores.disk.open", only_new, raising=False)

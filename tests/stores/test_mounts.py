@@ -2,20 +2,21 @@ from types import SimpleNamespace
 
 import pytest
 
-from dasktok.stores import Missing, Piece, crc32, mounts, store_for
+from dasktok.stores import Missing, Piece, crc32, store_for
+from dasktok.stores import disk as mounts
 
 
 @pytest.mark.parametrize("kind", ["nfs4", "ext4"])
 def test_only_a_network_file_system_is_given_time(tmp_path, monkeypatch, kind):
     late = tmp_path / "late"
-    monkeypatch.setattr("dasktok.stores.mounts._mounts", lambda: {"/": "ext4", f"{tmp_path.resolve()}/": kind})
+    monkeypatch.setattr("dasktok.stores.disk._mounts", lambda: {"/": "ext4", f"{tmp_path.resolve()}/": kind})
     monkeypatch.setattr("time.sleep", lambda _: late.write_bytes(b"data"))
     assert store_for("/").holds(Piece(str(late), 0, 4, crc32(b"data"))) == (kind == "nfs4")
 
 
 def test_the_wait_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr("dasktok.stores.mounts._mounts", lambda: {"/": "lustre"})
-    monkeypatch.setattr("dasktok.stores.mounts.SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr("dasktok.stores.disk._mounts", lambda: {"/": "lustre"})
+    monkeypatch.setattr("dasktok.stores.disk.SETTLE_SECONDS", 0.01)
     with pytest.raises(Missing):
         store_for("/").read_exactly(f"{tmp_path}/never", 0, 4)
 

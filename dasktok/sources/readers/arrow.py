@@ -1,24 +1,33 @@
-"""Arrow streams, as `save_to_disk` writes them: a span owns the record batches that start in it."""
+"""Arrow streams (as `save_to_disk` writes them) and Feather files, and the conversion of record batches to rows."""
 
 import io
+import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from dasktok.sources.files import InputFile
-from dasktok.sources.partitions import Span
-from dasktok.sources.readers import columnar
-from dasktok.sources.readers.content import Content
-from dasktok.sources.readers.rows import Batch, Reading
+from dasktok.core.arrays import SLACK, Cell, Texts
+from dasktok.errors import InputError
+from dasktok.sources.batches import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batcher, ReadOptions, RowBatch, no_such_column
+from dasktok.sources.content import Content
+from dasktok.sources.conversations import SHAPES, Padded
+from dasktok.sources.files import InputFile, Span
+from dasktok.sources.values import RowProblem, as_cell, as_id, paths_of
+from dasktok.sources.where import Float32
 
 _MARKER = b"\xff\xff\xff\xff"
 _END_OF_STREAM = _MARKER + bytes(4)
 _RECORD_BATCH = 3
 _USUAL_HEADER_BYTES = 1024
+_ALWAYS_CELLS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+_OFFSET_TYPES = {pa.string(): np.int32, pa.large_string(): np.int64}
+_TEXT_TYPES = {pa.binary(): pa.string(), pa.large_binary(): pa.large_string(), pa.binary_view(): pa.string_view()}
 
 
 class _Message(NamedTuple):
@@ -27,23 +36,38 @@ class _Message(NamedTuple):
     has_rows: bool  # the others are the schema and dictionaries, which every later batch may need
 
 
-def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
+def read(content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
     content.lines = 0
-    with columnar.reporting_damage(content, "Arrow"):
-        yield from columnar.batches(_record_batches(content, span, reading), span, reading)
+    if _is_feather(content):
+        with _open_feather(content) as file:
+            content.spend(span.file.size // max(int(file.num_record_batches), 1))
+            yield from row_batches(_feather_batches(content, file, span, reading), span, reading)
+    else:
+        with reporting_damage(content, "Arrow"):
+            yield from row_batches(_record_batches(content, span, reading), span, reading)
 
 
-def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
-    with columnar.reporting_damage(content, "Arrow"):
+def owned_bytes(content: Content, span: Span, reading: ReadOptions) -> int:
+    if _is_feather(content):
+        with _open_feather(content) as file:
+            return len(_feather_owned(file, span)) * span.file.size // max(int(file.num_record_batches), 1)
+    with reporting_damage(content, "Arrow"):
         return sum(message.stop - message.start for message in _owned(span))
 
 
 def column_names(content: Content) -> list[str]:
-    with columnar.reporting_damage(content, "Arrow"):
-        return columnar.column_names(pa.ipc.open_stream(_Stream(content.whole())).schema)
+    if _is_feather(content):
+        with _open_feather(content) as file:
+            return leaf_names(file.schema)
+    with reporting_damage(content, "Arrow"):
+        return leaf_names(pa.ipc.open_stream(_Stream(content.whole())).schema)
 
 
-def _record_batches(content: Content, span: Span, reading: Reading) -> Iterator[tuple[pa.RecordBatch, int]]:
+def _is_feather(content: Content) -> bool:
+    return content.head.startswith(b"ARROW1\0")
+
+
+def _record_batches(content: Content, span: Span, reading: ReadOptions) -> Iterator[tuple[pa.RecordBatch, int]]:
     size = span.file.size
     # pyarrow takes a cut between two record batches for the end.
     if b"".join(content.stored(max(size - 8, 0), size)) != _END_OF_STREAM:
@@ -58,7 +82,7 @@ def _record_batches(content: Content, span: Span, reading: Reading) -> Iterator[
     stream, position = _Stream(chain.from_iterable(content.stored(*each) for each in ranges)), 0
     for table in pa.ipc.open_stream(stream):
         if len(table):
-            columnar.require_columns(table.schema, span, reading)
+            require_columns(table.schema, span, reading)
             validate(table)
             content.lines = (content.lines or 0) + len(table)
             yield table, stream.tell() - position
@@ -94,7 +118,7 @@ def messages(file: InputFile) -> tuple[_Message, ...]:
             raise pa.ArrowInvalid(f"no message begins at byte {start}")
         header = (head + b"".join(content.stored(start + len(head), start + 8 + length)))[8:]
         try:
-            kind, body = _field(header, 1, "<B"), _field(header, 3, "<Q")
+            kind, body = _header_field(header, 1, "<B"), _header_field(header, 3, "<Q")
         except struct.error:
             raise pa.ArrowInvalid(f"the message at byte {start} is damaged") from None
         found.append(_Message(start, start + 8 + length + body, kind == _RECORD_BATCH))
@@ -102,7 +126,7 @@ def messages(file: InputFile) -> tuple[_Message, ...]:
     return tuple(found)
 
 
-def _field(flatbuffer: bytes, index: int, layout: str) -> int:
+def _header_field(flatbuffer: bytes, index: int, layout: str) -> int:
     """A number of the root table, whose own table of offsets lies at a distance that it begins with."""
     (table,) = struct.unpack_from("<I", flatbuffer)
     offsets = table - struct.unpack_from("<i", flatbuffer, table)[0]
@@ -130,3 +154,193 @@ class _Stream(io.RawIOBase):
             self._rest, size = rest[size:], size - len(parts[-1])
         self._position += sum(map(len, parts))
         return b"".join(parts)
+
+
+@contextmanager
+def _open_feather(content: Content) -> Iterator[pa.RecordBatchFileReader]:
+    with reporting_damage(content, "Arrow"), content.open() as stored:
+        yield pa.ipc.open_file(stored, options=pa.ipc.IpcReadOptions(use_threads=False))
+
+
+def _feather_owned(file: pa.RecordBatchFileReader, span: Span) -> range:
+    return range(*(edge * file.num_record_batches // span.file.size for edge in (span.start, span.stop)))
+
+
+def _feather_batches(
+    content: Content, file: pa.RecordBatchFileReader, span: Span, reading: ReadOptions
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    for index in _feather_owned(file, span):
+        if len(table := file.get_batch(index)):
+            require_columns(table.schema, span, reading)
+            validate(table)
+            content.lines = (content.lines or 0) + len(table)
+            yield table, span.file.size // file.num_record_batches
+
+
+@contextmanager
+def reporting_damage(content: Content, kind: str) -> Iterator[None]:
+    if not content.is_plain:
+        raise InputError(f"{content.file.name} is {kind} data inside a compressed file. Decompress it first.")
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):  # the disk failed, not the format
+            raise
+        raise InputError(
+            f"{content.file.name} is a truncated or damaged {kind} file ({str(error).strip()}). Fetch it again."
+        ) from None
+
+
+def leaf_names(fields: Iterable[pa.Field], parent: str = "") -> list[str]:
+    names: list[str] = []
+    for field in fields:
+        name = parent + field.name
+        names += leaf_names(field.type, f"{name}.") if pa.types.is_struct(field.type) else [name]
+    return names
+
+
+def require_columns(schema: pa.Schema, span: Span, reading: ReadOptions) -> None:
+    names = leaf_names(schema)
+    for column in reading.needed:
+        if names.count(column) > 1 and schema.names.count(column) != 1:
+            raise InputError(f"{span.file.name} has several columns named {column!r}. Rename all but one.")
+        if column not in names:
+            raise no_such_column(span.file, column, names, reading)
+    if reading.chat and not (reading.transform or reading.messages_column) and set(SHAPES).isdisjoint(schema.names):
+        raise no_such_column(span.file, "messages", names, reading)
+
+
+def has_column(schema: pa.Schema, column: str) -> bool:
+    return any(_has_path(schema, path) for path in paths_of(column))
+
+
+def row_batches(tables: Iterable[tuple[pa.RecordBatch, int]], span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
+    """Convert record batches, each given with the stored bytes that it stands for."""
+    batcher, position = Batcher(span, reading, known=reading.columns, has_lines=False), span.start
+    for table, stored_bytes in tables:
+        reading = reading.among(leaf_names(table.schema))
+        batcher.saw_fields(fields := [name for name in reading.fields if has_column(table.schema, name)])
+        if not reading.whole_rows:
+            names = list(dict.fromkeys([*reading.needed, *fields]))
+            table = pa.record_batch([_select(table, column) for column in names], names)
+        elif not reading.transform:
+            table = table.select(reading.used_among(table.schema.names))
+        step = max(1, len(table) * BATCH_BYTES // max(BATCH_BYTES, table.nbytes))
+        for start in range(0, len(table), step):
+            batcher.found += min(step, len(table) - start)
+            _add(batcher, table.slice(start, step), reading)
+            yield batcher.take(batcher.row, position + stored_bytes * min(start + step, len(table)) // len(table))
+        position += stored_bytes
+
+
+def _select(table: pa.RecordBatch, column: str) -> pa.Array:
+    top, *keys = next(path for path in paths_of(column) if _has_path(table.schema, path))
+    array = table.column(top)
+    for key in keys:
+        array = array.flatten()[array.type.get_field_index(key)]  # unlike field(), this honours a null parent
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _has_path(fields: Iterable[pa.Field], path: tuple[str, ...]) -> bool:
+    types = [field.type for field in fields if field.name == path[0]]
+    return any(not path[1:] or (pa.types.is_struct(each) and _has_path(each, path[1:])) for each in types)
+
+
+def _add(batcher: Batcher, table: pa.RecordBatch, reading: ReadOptions) -> None:
+    """Take the rows together, or else halve them until the bad ones stand alone."""
+    try:
+        if table.nbytes > MAX_ROW_BYTES:
+            raise RowProblem(TOO_BIG)
+        matches = reading.where.matches([_field(table, name) for name in reading.fields]) if reading.where else None
+        if matches and not any(matches):
+            batcher.pass_over(len(table))
+            return
+        if reading.whole_rows:
+            rows = _values(table, "the row")
+            for at, row in enumerate(map(_unstored(pa.struct(table.schema)), rows) if reading.chat else rows):
+                batcher.add(row, batcher.row, matches[at] if matches else None)
+            return
+        cells = [_cells(table.column(column), column) for column in reading.columns]
+        name = reading.id_column
+        ids = [as_id(value, name) for value in _values(table.column(name), repr(name))] if name else ()
+        batcher.extend(cells, np.arange(batcher.row, batcher.row + len(table)), ids, matches)
+        return
+    except RowProblem as reason:
+        if len(table) == 1:
+            batcher.reject(batcher.row, reason)
+            return
+    _add(batcher, table.slice(0, len(table) // 2), reading)
+    _add(batcher, table.slice(len(table) // 2), reading)
+
+
+def _unstored(kind: pa.DataType) -> Callable[[Any], Any]:
+    """Undoes what storing did to a value of this type: JSON text is read, a map is an object, and nulls are padding."""
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return _from_json
+    if pa.types.is_struct(kind):
+        inner = [(each.name, own) for each in kind if (own := _unstored(each.type)) is not _same]
+        return lambda value: value and Padded(value | {name: own(value[name]) for name, own in inner})
+    if pa.types.is_map(kind):
+        item = _unstored(kind.item_type)
+        return lambda value: None if value is None else {key: item(own) for key, own in value}
+    if hasattr(kind, "value_field") and (item := _unstored(kind.value_type)) is not _same:
+        return lambda value: value and list(map(item, value))
+    return _same
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _from_json(value: str | None) -> Any:
+    try:
+        return value and json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+
+
+def _field(table: pa.RecordBatch, name: str) -> list[Any]:
+    """Its values as `--where` takes them."""
+    if not has_column(table.schema, name):
+        return [None] * len(table)
+    array = _select(table, name)
+    values = _values(array.view(_TEXT_TYPES[array.type]) if array.type in _TEXT_TYPES else array, repr(name))
+    return [each if each is None else Float32(each) for each in values] if array.type == pa.float32() else values
+
+
+def _cells(array: pa.Array, column: str) -> Sequence[Cell]:
+    if array.type in _TEXT_TYPES:  # older writers do not mark their strings as such
+        array = array.view(_TEXT_TYPES[array.type])
+    elif getattr(array.type, "value_type", None) in _TEXT_TYPES:
+        try:
+            array = array.cast(pa.large_list(pa.large_string()))
+        except pa.ArrowInvalid:
+            raise RowProblem(f"{column!r} is not valid UTF-8") from None
+    if array.type in _OFFSET_TYPES and not array.null_count and len(array):
+        return _texts(array, column)
+    values = _values(array, repr(column))
+    return values if array.type in _ALWAYS_CELLS else [as_cell(value, column) for value in values]
+
+
+def _texts(array: pa.Array, column: str) -> Texts:
+    """Arrow's own buffer, copied once to give it the slack that the compiled loops need."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        raise RowProblem(f"{column!r} is not valid UTF-8") from None
+    _, offsets, values = array.buffers()
+    bounds = np.frombuffer(offsets, _OFFSET_TYPES[array.type])[array.offset :][: len(array) + 1].astype(np.int64)
+    data = b"".join([memoryview(values or b"")[bounds[0] : bounds[-1]], bytes(SLACK)])
+    return Texts(np.frombuffer(data, np.uint8), bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
+
+
+def _values(data: pa.Array | pa.RecordBatch, what: str) -> list[Any]:
+    try:
+        values: list[Any] = data.to_pylist()
+    except UnicodeDecodeError:
+        raise RowProblem(f"{what} is not valid UTF-8") from None
+    except (ValueError, OverflowError) as error:
+        raise RowProblem(f"{what} holds a value that Python cannot ({error})") from None
+    return values

@@ -1,4 +1,4 @@
-"""JSON objects to rows: a fast decoder for ordinary ones, and the careful one that defines them.
+"""Decodes JSON objects into rows, with two fast paths for ordinary rows and a careful decoder that defines the result.
 
 Whatever the fast decoder accepts, the careful one reads the same way, so a row's fate never depends on its path.
 """
@@ -6,18 +6,21 @@ Whatever the fast decoder accepts, the careful one reads the same way, so a row'
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from typing import Any, TypedDict
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from dasktok.core.arrays import Cell
-from dasktok.sources.readers.batching import Batcher
-from dasktok.sources.readers.json_texts import Scanned
-from dasktok.sources.readers.lines import OVERSIZED
-from dasktok.sources.readers.rows import TOO_BIG, Reading, not_text
-from dasktok.sources.readers.values import (
+from dasktok.core.arrays import SLACK, Cell, Texts
+from dasktok.kernel import loading
+from dasktok.kernel.frame import Entry, Frame
+from dasktok.sources.batches import TOO_BIG, Batcher, ReadOptions, not_text
+from dasktok.sources.content import OVERSIZED, Block
+from dasktok.sources.values import (
     ABSENT,
     Row,
     RowProblem,
@@ -34,13 +37,26 @@ FAST_DECODER_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _ROWS_SEARCHED_FOR_NAMES = 1000
 _BLANK = b" \t\r\n"
+SMALLEST_BLOCK = 16 << 10  # a call of the loops costs as much as decoding this much
+SHORTEST_LINE = len('{"":""}')
 
 
 class Malformed(RowProblem):
     """The row is not JSON at all."""
 
 
-def add_rows(batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading: Reading, *, are_lines: bool) -> None:
+@dataclass(frozen=True)
+class Scanned:
+    cells: list[Texts]  # for each column
+    lines: NDArray[np.int64]  # of each row, from the block's first
+    lines_read: int
+    blank: int  # of those
+    rest: memoryview  # a JSON array of the rows without the last column's texts. It has not been checked yet
+
+
+def add_rows(
+    batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading: ReadOptions, *, are_lines: bool
+) -> None:
     # One by one, because msgspec's decode_lines lets a value span lines and a line hold several.
     decoded = map(fast_decoder(reading.columns, reading.id_column, reading.fields), rows)
     done = 0
@@ -64,7 +80,7 @@ def add_rows(batcher: Batcher, rows: list[bytes], lines: Sequence[int], reading:
             done += 1
 
 
-def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: Reading) -> bool:
+def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: ReadOptions) -> bool:
     """False, with nothing added, if the rest of any row is not plain JSON of the right types."""
     name, rows = reading.id_column, list[Row]()
     try:
@@ -83,7 +99,7 @@ def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: Re
     return True
 
 
-def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequence[int], reading: Reading) -> None:
+def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequence[int], reading: ReadOptions) -> None:
     cells = [_values(rows, column) for column in reading.columns]
     doubted = [column for column, own in zip(reading.columns, cells, strict=True) if not all(own)]
     if any(lookup(row, column) is ABSENT for column in doubted for row in rows):
@@ -139,7 +155,7 @@ def _row_type(leaves: Collection[tuple[tuple[str, ...], Any]]) -> Any:
     return TypedDict("Row", fields, total=False)  # type: ignore[operator]
 
 
-def decode_carefully(data: bytes, reading: Reading) -> Row:
+def decode_carefully(data: bytes, reading: ReadOptions) -> Row:
     if data is OVERSIZED:
         raise RowProblem(TOO_BIG)
     with suppress(UnicodeDecodeError):
@@ -186,7 +202,7 @@ def keys_by_column(rows: Callable[[], Iterable[bytes]]) -> Callable[[str], set[s
     return cache(lambda column: usual_keys(_readable(rows()), column))
 
 
-def column_names(rows: Iterable[bytes]) -> list[str]:
+def keys_of(rows: Iterable[bytes]) -> list[str]:
     names: dict[str, None] = {}
     row: Row = {}
     count = 0
@@ -209,3 +225,24 @@ def _names_in_table(table: Row) -> list[str]:
 
 def _leaves(row: Row) -> list[str]:
     return [name for name, _ in leaves(row)]
+
+
+def scan(block: Block, reading: ReadOptions) -> Scanned | None:
+    """None unless every line is blank, or an object with a string for each column."""
+    is_plain = not reading.whole_rows and not any("." in column for column in reading.columns)
+    looks_at_text = not set(reading.columns).isdisjoint([*reading.fields, reading.id_column])
+    if not (kernel := loading.if_loaded()) or not is_plain or looks_at_text or block.size < SMALLEST_BLOCK:
+        return None
+    most, cells = block.size // SHORTEST_LINE + 1, []
+    frame = Frame(raw=np.frombuffer(block.padded, np.uint8), rest=np.empty(block.size + 2 * SLACK, np.uint8))
+    frame.reserve(starts=most, stops=most, values=most)
+    for column in reading.columns:
+        name = np.frombuffer(column.encode(errors="surrogatepass"), np.uint8)
+        frame.set(name=name, size=block.size, text=np.empty(block.size + SLACK, np.uint8))
+        if (lines_read := kernel(Entry.SCAN_LINES, frame)) < 0 or not (count := frame["count"]):
+            return None
+        starts, stops = frame["starts"][:count].copy(), frame["stops"][:count].copy()
+        cells.append(Texts(frame["text"][: stops[-1] + SLACK], starts, stops))
+    return Scanned(
+        cells, frame["values"][:count].copy(), lines_read, frame["blank"], frame["rest"][: frame["size"]].data
+    )

@@ -9,25 +9,24 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dasktok.sources.files import InputFile
-from dasktok.sources.partitions import Span
-from dasktok.sources.readers import columnar
-from dasktok.sources.readers.content import Content
-from dasktok.sources.readers.rows import BATCH_BYTES, Batch, Reading
+from dasktok.sources.batches import BATCH_BYTES, ReadOptions, RowBatch
+from dasktok.sources.content import Content
+from dasktok.sources.files import InputFile, Span
+from dasktok.sources.readers.arrow import has_column, leaf_names, reporting_damage, require_columns, row_batches
 
 # A dictionary makes repeated texts look small in the footer, so its sizes alone do not bound a batch.
 _MAX_BATCH_ROWS = 2048
 
 
-def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
+def read(content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
     with _open(content, span.is_whole) as file:
         content.lines = sum(group.num_rows for _, group in _owned_groups(file, span))
         if file.metadata.num_rows:
-            columnar.require_columns(file.schema_arrow, span, reading)
-            yield from columnar.batches(_record_batches(content, file, span, reading), span, reading)
+            require_columns(file.schema_arrow, span, reading)
+            yield from row_batches(_record_batches(content, file, span, reading), span, reading)
 
 
-def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
+def owned_bytes(content: Content, span: Span, reading: ReadOptions) -> int:
     with _open(content, span.is_whole) as file:
         return sum(_stored_bytes(group) for _, group in _owned_groups(file, span))
 
@@ -39,12 +38,12 @@ def stated_rows(content: Content) -> int:
 
 def column_names(content: Content) -> list[str]:
     with _open(content) as file:
-        return columnar.column_names(file.schema_arrow)
+        return leaf_names(file.schema_arrow)
 
 
 @contextmanager
 def _open(content: Content, is_whole: bool = True) -> Iterator[pq.ParquetFile]:
-    with columnar.reporting_damage(content, "Parquet"), content.open() as stored:
+    with reporting_damage(content, "Parquet"), content.open() as stored:
         metadata = None if is_whole else _footer(content.file)[0]
         # Without both `buffer_size` and `pre_buffer`, a whole row group is held in memory.
         yield pq.ParquetFile(
@@ -53,10 +52,10 @@ def _open(content: Content, is_whole: bool = True) -> Iterator[pq.ParquetFile]:
 
 
 def _record_batches(
-    content: Content, file: pq.ParquetFile, span: Span, reading: Reading
+    content: Content, file: pq.ParquetFile, span: Span, reading: ReadOptions
 ) -> Iterator[tuple[pa.RecordBatch, int]]:
     schema = file.schema_arrow
-    leaves = [*reading.needed, *(name for name in reading.fields if columnar.has_column(schema, name))]
+    leaves = [*reading.needed, *(name for name in reading.fields if has_column(schema, name))]
     columns = reading.used_among(schema.names) if reading.whole_rows else list(dict.fromkeys(leaves))
     for index, group in _owned_groups(file, span):
         chunks = [group.column(place) for place in range(group.num_columns)]

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from dasktok.sources.partitions import Span
-from dasktok.sources.readers.batching import Batcher
-from dasktok.sources.readers.content import Content
-from dasktok.sources.readers.lines import OVERSIZED, owned_blocks, split_lines
-from dasktok.sources.readers.rows import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batch, Reading, not_text
+from dasktok.sources.batches import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batcher, ReadOptions, RowBatch, not_text
+from dasktok.sources.content import OVERSIZED, Content, owned_blocks, split_lines
+from dasktok.sources.files import Span
 
 COLUMN = "text"
 
@@ -15,7 +13,7 @@ COLUMN = "text"
 Document = tuple[bytes | None, int, int]
 
 
-def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
+def read(content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
     if reading.text_unit == "line":
         lines = (line for block in owned_blocks(content, span, cr_ends_lines=True) for line in block.lines(True))
         documents: Iterable[Document] = ((_without_end(line), at, at + 1) for at, line in enumerate(lines))
@@ -37,7 +35,7 @@ def read(content: Content, span: Span, reading: Reading) -> Iterator[Batch]:
     yield batcher.take(lines_read, content.position)
 
 
-def owned_bytes(content: Content, span: Span, reading: Reading) -> int:
+def owned_bytes(content: Content, span: Span, reading: ReadOptions) -> int:
     return span.size if content.is_plain and reading.text_unit == "line" else span.all_or_nothing
 
 
@@ -45,7 +43,7 @@ def column_names(content: Content) -> list[str]:
     return [COLUMN]
 
 
-def _add(batcher: Batcher, data: bytes, line: int, reading: Reading) -> None:
+def _add(batcher: Batcher, data: bytes, line: int, reading: ReadOptions) -> None:
     if data is OVERSIZED:
         smaller = "" if reading.text_unit == "line" else " (--text-unit line makes smaller rows)"
         batcher.reject(line, TOO_BIG + smaller)

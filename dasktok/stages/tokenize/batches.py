@@ -16,7 +16,7 @@ import xxhash
 from dasktok.core.arrays import Texts
 from dasktok.display.scope import start_thread
 from dasktok.errors import InputError
-from dasktok.sources import Batch, Skipped, check_version, owned_bytes, read, read_in_memory
+from dasktok.sources import RowBatch, Skipped, check_version, owned_bytes, read, read_in_memory
 from dasktok.stages.shards import Blob, Damaged, read_piece, record_url, sound_record
 from dasktok.stages.tokenize.chunks import Chunk, NumberedBatch, TaskConfig
 from dasktok.stages.tokenize.stats import Spool, TokenizeRecord
@@ -140,7 +140,7 @@ def _unspooled(folder: str, chunk: Chunk, spool: Spool) -> Iterator[NumberedBatc
     while data:
         end = 8 + int.from_bytes(data[:8], "little")
         fields, data = msgspec.msgpack.decode(data[8:end]), data[end:]
-        batch = Batch(**fields.pop("batch"))
+        batch = RowBatch(**fields.pop("batch"))
         restored = dataclasses.replace(
             batch,
             cells=tuple(map(_cells, batch.cells)),

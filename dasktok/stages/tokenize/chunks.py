@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dasktok.core.arrays import Texts, filled
 from dasktok.core.order import Order
-from dasktok.sources import Batch, Partition, Reading
+from dasktok.sources import Partition, ReadOptions, RowBatch
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize.row_steps import RowSteps
 from dasktok.stages.tokenize.stats import Spool
@@ -20,7 +20,7 @@ from dasktok.tokenizers import Recipe
 class NumberedBatch:
     """A batch with its place in the partition. Spools store it, so its fields are a format."""
 
-    batch: Batch
+    batch: RowBatch
     span: int  # the number of its span
     rows_before: int  # these two: in the spans before that
     lines_before: int
@@ -31,7 +31,7 @@ class NumberedBatch:
         return replace(self, batch=self.batch.keeping(places), numbers=self.numbers[places])
 
 
-def blank_rows(batch: Batch, recipe: Recipe) -> NDArray[np.bool_]:
+def blank_rows(batch: RowBatch, recipe: Recipe) -> NDArray[np.bool_]:
     """Those that are sure to give no document in the first column, as the format drops empty ones."""
     if not recipe.drops_empty:
         return np.zeros(len(batch.rows), bool)
@@ -97,7 +97,7 @@ class TaskConfig:
 
     run_id: str
     folder: str
-    reading: Reading
+    reading: ReadOptions
     recipe: Recipe
     engine: str
     steps: RowSteps

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.core.arrays import Cell, Texts, running_total
-from dasktok.display.scope import current_pulse
+from dasktok.core.process import current_pulse
 from dasktok.kernel import loading
 from dasktok.kernel.frame import ALONE, BASE, LETTER, LIGHT, MARK, PRIME, SHORTEST_RUN, Entry, Frame
-from dasktok.sources import Batch
-from dasktok.sources.benchmarks import Benchmark
+from dasktok.sources import RowBatch
+from dasktok.sources.eval_sets import Benchmark
 from dasktok.stages.shards import Documents, fields, read_piece
 from dasktok.stores import Piece
 
@@ -223,7 +223,7 @@ class Benchmarks:
         with current_pulse().waiting():  # the loops may have to be compiled
             return benchmarks, Patterns([item for each in benchmarks for item in each.items])
 
-    def hits(self, batch: Batch, documents: Documents, is_chat: bool) -> dict[int, Hit]:
+    def hits(self, batch: RowBatch, documents: Documents, is_chat: bool) -> dict[int, Hit]:
         """By the document's place. A match anywhere in a row counts for every document that the row gives."""
         found: dict[int, list[int]] = {}
         for cells in batch.cells:

@@ -12,7 +12,7 @@ from dasktok.core.arrays import running_total, text_size
 from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder
 from dasktok.errors import InputError, UsageError
-from dasktok.sources import BadRow, Batch, Span, owned_bytes, read, read_in_memory
+from dasktok.sources import BadRow, RowBatch, Span, owned_bytes, read, read_in_memory
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.prepare import Prepared
 from dasktok.stages.tokenize.row_steps import Made
@@ -117,7 +117,7 @@ def _first_filled(documents: Documents) -> Documents | None:
     return documents.pick(np.flatnonzero(documents[fields.sequences(0)])[:1]) or None
 
 
-def _made(prepared: Prepared, encoder: Encoder, span: Span, batch: Batch) -> Made:
+def _made(prepared: Prepared, encoder: Encoder, span: Span, batch: RowBatch) -> Made:
     try:
         return prepared.steps.apply(encoder, span, batch)
     except BadRow as bad:
@@ -140,7 +140,7 @@ def _places(prepared: Prepared) -> Iterator[tuple[Span, float]]:
             yield Span(index, file, 0, file.size), step * len(spans)
 
 
-def _read(prepared: Prepared, span: Span, enough: int) -> Iterator[Batch]:
+def _read(prepared: Prepared, span: Span, enough: int) -> Iterator[RowBatch]:
     in_memory, reading, taken = prepared.source.in_memory, prepared.reading, 0
     try:
         for batch in read_in_memory(in_memory.part(span), span, reading) if in_memory else read(span, reading):
@@ -152,7 +152,7 @@ def _read(prepared: Prepared, span: Span, enough: int) -> Iterator[Batch]:
         raise InputError(str(bad)) from None
 
 
-def _in_small_parts(batch: Batch) -> Iterator[Batch]:
+def _in_small_parts(batch: RowBatch) -> Iterator[RowBatch]:
     """So that a slow engine can stop on time."""
     step = max(1, len(batch.rows) * 32_000 // max(32_000, sum(map(text_size, batch.cells))))
     for start in range(0, len(batch.rows), step):

@@ -20,7 +20,7 @@ from dasktok.options import Job, as_flag
 from dasktok.sources import (
     InputFile,
     Partition,
-    Reading,
+    ReadOptions,
     Source,
     Span,
     Transform,
@@ -29,7 +29,7 @@ from dasktok.sources import (
     partition,
     resolve,
 )
-from dasktok.sources.benchmarks import Benchmark, read_benchmarks
+from dasktok.sources.eval_sets import Benchmark, read_benchmarks
 from dasktok.sources.staged import staged_tokenizer
 from dasktok.stages.limit import Limits, splits_late
 from dasktok.stages.tokenize.row_steps import RowSteps
@@ -141,7 +141,7 @@ class Prepared:
         options, selection = job.input, job.selection
         transform = Transform.of(options.transform) if options.transform else None
         self.reading = dataclasses.replace(
-            Reading.of(options, self.job.output.format, job.chat.enabled), transform=transform
+            ReadOptions.of(options, self.job.output.format, job.chat.enabled), transform=transform
         )
         if selection.count and not selection.shuffle:  # a bad row is judged later, as it may lie beyond the count
             self.reading = dataclasses.replace(self.reading, on_bad_row="skip")

@@ -11,7 +11,7 @@ from dasktok.core.ledger import Ledger
 from dasktok.core.units import counted
 from dasktok.errors import BrokenLaw, InputError
 from dasktok.formats.manifest import MOST_LEFT_OUT, Column, Input, Provenance
-from dasktok.sources import InputFile, Reading, missing_column, no_such_field
+from dasktok.sources import InputFile, ReadOptions, missing_column, no_such_field
 from dasktok.stages.tokenize.prepare import Prepared
 from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, TokenizeRecord, TokenWarnings, summed
 from dasktok.stores import redacted
@@ -31,7 +31,7 @@ def check_all_read(files: Sequence[InputFile], plan: Plan, records: Sequence[Tok
             raise BrokenLaw("No file is lost", f"No task read {file.name} from its byte {start:,} on.")
 
 
-def check_columns(files: Sequence[InputFile], reading: Reading, totals: Sequence[Counts]) -> None:
+def check_columns(files: Sequence[InputFile], reading: ReadOptions, totals: Sequence[Counts]) -> None:
     for number, column in enumerate(reading.columns):
         for file, counts in zip(files, totals, strict=True):
             if counts.numbered and not counts.present[number]:
@@ -40,7 +40,7 @@ def check_columns(files: Sequence[InputFile], reading: Reading, totals: Sequence
                 raise missing_column(file, column, reading)
 
 
-def check_totals(files: Sequence[InputFile], reading: Reading, whole: Counts, ledger: Ledger) -> None:
+def check_totals(files: Sequence[InputFile], reading: ReadOptions, whole: Counts, ledger: Ledger) -> None:
     """For all of an input."""
     for name, seen in zip(reading.fields, whole.fields, strict=False):
         if reading.where and not seen:

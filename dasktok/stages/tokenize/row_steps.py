@@ -17,7 +17,7 @@ from dasktok.core.arrays import Cell, Tokens
 from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder, Splitter, UnencodableText
 from dasktok.options import Job
-from dasktok.sources import BadRow, Batch, Skipped, Span
+from dasktok.sources import BadRow, RowBatch, Skipped, Span
 from dasktok.stages.limit import Limits, keeping
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.decontaminate import Benchmarks, Hit
@@ -79,7 +79,7 @@ def _framed(chat: Chat, ids: list[int], mask: list[bool]) -> tuple[list[int], li
 class Made:
     """What a batch became. Its documents' rows and lines count as the batch's do."""
 
-    batch: Batch  # without the rows that turned out bad
+    batch: RowBatch  # without the rows that turned out bad
     encoded: tuple[Tokens, ...]  # each column as the engine gave it, before anything was cut or dropped
     documents: Documents
     changes: Changes
@@ -111,7 +111,7 @@ class RowSteps:
     benchmarks: Benchmarks | None = None
     limits: Limits | None = None
 
-    def apply(self, encoder: Encoder, span: Span, batch: Batch) -> Made:
+    def apply(self, encoder: Encoder, span: Span, batch: RowBatch) -> Made:
         while True:
             try:
                 return self._made(encoder, batch)
@@ -126,7 +126,7 @@ class RowSteps:
                 batch = batch.keeping(np.delete(np.arange(len(batch.rows)), list(bad.reasons)))
                 batch = dataclasses.replace(batch, skipped=in_order)
 
-    def _made(self, encoder: Encoder, batch: Batch) -> Made:
+    def _made(self, encoder: Encoder, batch: RowBatch) -> Made:
         texts, places, changes = batch.cells, np.arange(len(batch.rows)), Changes()
         deciding = texts[0]
         if self.chat:

@@ -16,11 +16,12 @@ import numpy as np
 from dasktok.clusters.tasks import checkpoint
 from dasktok.core.arrays import running_total, text_size
 from dasktok.core.ledger import Ledger
+from dasktok.core.process import current_pulse
 from dasktok.display.events import Reporter, announce
 from dasktok.display.figures import Effort
-from dasktok.display.scope import Scope, current_pulse, within
+from dasktok.display.scope import Scope, within
 from dasktok.engines import Encoder
-from dasktok.sources import BadRow, Batch, Skipped, Span
+from dasktok.sources import BadRow, RowBatch, Skipped, Span
 from dasktok.stages.shards import Damaged, Documents, Record, Shard, fields, recorded, write_shards
 from dasktok.stages.split import text_hashes
 from dasktok.stages.tokenize.batches import (
@@ -113,7 +114,7 @@ def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: S
     if isinstance(chunk.selection, First):
         counts[0] = replace(counts[0], blank=int(blank_rows(read.batch, config.recipe).sum()))
     places = [f" in {spans[each.span].file.name}" for each, _ in group]
-    ledger = sum(map(Batch.ledger, kept, places), Ledger()).then("encode", len(documents), made.changes, places[0])
+    ledger = sum(map(RowBatch.ledger, kept, places), Ledger()).then("encode", len(documents), made.changes, places[0])
     warnings = [warning for batch in kept for warning in batch.warnings]
     return EncodedBatch(documents, ledger, counts, warnings, made.batch.skipped, made.hits)
 
@@ -160,7 +161,7 @@ def _has_latency(config: TaskConfig, chunk: Chunk) -> bool:
 
 
 def _file_counts(
-    span: Span, read: NumberedBatch, kept: Batch, text_bytes: tuple[int, ...], tokens: tuple[int, ...]
+    span: Span, read: NumberedBatch, kept: RowBatch, text_bytes: tuple[int, ...], tokens: tuple[int, ...]
 ) -> Counts:
     return Counts(
         span.file_index,

@@ -11,7 +11,10 @@ import zstandard
 
 from dasktok import sources
 from dasktok.errors import InputError
-from dasktok.sources.readers import columnar, csv_records, json_scanner, lines, text
+from dasktok.sources import content
+from dasktok.sources.readers import arrow, text
+from dasktok.sources.readers import csv as csv_reader
+from dasktok.sources.readers import json as json_reader
 from dasktok.stores import Store
 from tests.sources.reading import encoded, jsonl, read_all, resolve, write
 
@@ -51,7 +54,7 @@ def test_a_transform_sees_whole_rows_and_can_drop_or_spoil_them(tmp_path, kind):
     actions = ["keep", "drop", "unknown", "number", "keep"]
     rows = [{"id": f"r{at}", "title": f"t{at}", "action": action} for at, action in enumerate(actions)]
     source, options = resolve(save(tmp_path, rows, kind)), {"transform": transform, "id_column": "id"}
-    sources.check(source, sources.Reading(("text",), **options))
+    sources.check(source, sources.ReadOptions(("text",), **options))
     result = read_all(source, size=100, on_bad_row="skip", **options)
     assert (result.cells, result.ids, result.filtered) == ([["t0!", "t4!"]], ["r0", "r4"], 1)
     assert [row for row, _ in result.places] == [0, 4]
@@ -63,7 +66,7 @@ def test_a_transform_sees_whole_rows_and_can_drop_or_spoil_them(tmp_path, kind):
 @pytest.mark.parametrize("kind", [*TABLES, "txt"])
 def test_check_reports_an_id_column_that_is_not_there(tmp_path, kind):
     with pytest.raises(InputError, match=r"no column 'key'.*--id-column"):
-        sources.check(resolve(save(tmp_path, [{"id": 1, "text": "a"}], kind)), sources.Reading(("text",), "key"))
+        sources.check(resolve(save(tmp_path, [{"id": 1, "text": "a"}], kind)), sources.ReadOptions(("text",), "key"))
 
 
 def test_ids_are_spelt_as_in_the_source(tmp_path):
@@ -76,9 +79,9 @@ def test_ids_are_spelt_as_in_the_source(tmp_path):
 @pytest.mark.parametrize("kind", [*TABLES, "txt"])
 @pytest.mark.parametrize("unit", ["line", "paragraph", "file"])
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch, kind, unit):
-    for module in (columnar, csv_records, json_scanner, lines, text):
+    for module in (arrow, csv_reader, json_reader, content, text):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 1000)
-    monkeypatch.setattr(lines, "BATCH_BYTES", 100)
+    monkeypatch.setattr(content, "BATCH_BYTES", 100)
     path = save(tmp_path, [{"text": "a"}, {"text": "x" * 2000}, {"text": "b"}], kind)
     with pytest.raises(InputError, match=r"(line \d|row 1 .*): the row is bigger than the limit"):
         read_all(resolve(path), text_unit=unit)
@@ -109,7 +112,7 @@ def test_files_with_different_columns_are_pointed_to_a_blend(tmp_path):
     write(tmp_path / "a.jsonl", jsonl("a"))
     write(tmp_path / "b.jsonl", b'{"content": "b"}')
     with pytest.raises(InputError, match=r"b\.jsonl has no column.*one job for each.*dasktok info A B"):
-        sources.check(resolve(tmp_path), sources.Reading(("text",)))
+        sources.check(resolve(tmp_path), sources.ReadOptions(("text",)))
 
 
 @pytest.mark.parametrize("kind", [*TABLES, "txt"])

@@ -82,7 +82,7 @@ def test_one_row_that_holds_a_list_of_objects_is_a_table_only_if_that_is_said(tm
 )
 def test_an_ambiguous_or_broken_document_is_refused_with_its_cause(tmp_path, data, message):
     with pytest.raises(InputError, match=message):
-        sources.check(resolve(write(tmp_path / "a.json", data)), sources.Reading(("text",)))
+        sources.check(resolve(write(tmp_path / "a.json", data)), sources.ReadOptions(("text",)))
 
 
 def test_one_object_of_lists_is_one_document_if_it_is_said_to_be_a_row(tmp_path, warned):

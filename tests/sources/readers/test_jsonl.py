@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from dasktok import sources
 from dasktok.errors import InputError
-from dasktok.sources.readers import content, json_rows, lines
-from dasktok.sources.readers.values import lookup
+from dasktok.sources import content
+from dasktok.sources.readers import json_rows
+from dasktok.sources.values import lookup
 from dasktok.stores import Store
 from tests.sources.reading import jsonl, read_all, resolve, texts, write
 
@@ -38,8 +39,8 @@ def test_any_cut_gives_the_standard_librarys_rows(
     path = write(tmp_path_factory.getbasetemp() / "cut.jsonl", text.encode(encoding))
     with (
         patch.object(content, "HEAD_BYTES", buffer),
-        patch.object(lines, "HEAD_BYTES", buffer),
-        patch.object(lines, "BATCH_BYTES", buffer),
+        patch.object(content, "HEAD_BYTES", buffer),
+        patch.object(content, "BATCH_BYTES", buffer),
     ):
         result = read_all(resolve(path), size=max(size, path.stat().st_size // 100))
 
@@ -87,7 +88,7 @@ def test_the_careful_decoder_agrees_with_all_that_the_fast_one_accepts(line, col
         fast = json_rows.fast_decoder(columns)(line)
     except json_rows.FAST_DECODER_ERRORS:
         return
-    careful = json_rows.decode_carefully(line, sources.Reading(columns))
+    careful = json_rows.decode_carefully(line, sources.ReadOptions(columns))
     assert [lookup(careful, name) for name in columns] == [lookup(fast, name) for name in columns]
 
 
@@ -136,7 +137,7 @@ def test_a_bad_row_is_named_by_file_line_and_cause(tmp_path, line, cause, size):
 def test_a_bad_row_survives_the_trip_from_a_worker(tmp_path):
     [part] = sources.partition(resolve(write(tmp_path / "a.jsonl", b'\n{"text": 1}')), 100)
     with pytest.raises(sources.BadRow) as raised:
-        list(sources.read(part.spans[0], sources.Reading(("text",))))
+        list(sources.read(part.spans[0], sources.ReadOptions(("text",))))
     bad = pickle.loads(pickle.dumps(raised.value))
     assert (bad.span, bad.row, bad.line) == (part.spans[0], 0, 1)
     assert "line 12:" in str(bad.located(5, 10))
@@ -194,7 +195,11 @@ def test_both_decoders_find_any_key(column, value, others, escaped):
         fast = json_rows.fast_decoder.__wrapped__((column,))(line)
     except json_rows.FAST_DECODER_ERRORS:
         return
-    assert lookup(fast, column) == lookup(json_rows.decode_carefully(line, sources.Reading((column,))), column) == value
+    assert (
+        lookup(fast, column)
+        == lookup(json_rows.decode_carefully(line, sources.ReadOptions((column,))), column)
+        == value
+    )
 
 
 def test_a_nested_key_may_hold_a_dot(tmp_path):

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pytest
 
 from dasktok.errors import InputError
-from dasktok.sources.readers import arrow, content, json_document, lines
-from dasktok.sources.readers.csv_records import Dialect, records
+from dasktok.sources import content
+from dasktok.sources.readers import arrow
+from dasktok.sources.readers import json as json_reader
+from dasktok.sources.readers.csv import Dialect, records
 from tests.sources.reading import read_all, resolve, write
 
 
@@ -34,16 +36,16 @@ def read_in_chunks(chance, path, **options):
     def chopped(*arguments):
         return (chunk[at : at + step] for chunk in stored(*arguments) for at in range(0, len(chunk), step))
 
-    with patch.object(content.Content, "stored", chopped), patch.object(json_document, "BATCH_BYTES", step):
+    with patch.object(content.Content, "stored", chopped), patch.object(json_reader, "BATCH_BYTES", step):
         return read_all(resolve(path), size=chance.randint(10, 300), **options)
 
 
 def line_splitter(chance, folder):
     data, cr, limit = some_text(chance, "aaaa\n\r", 80).encode(), chance.random() < 0.5, chance.randint(6, 30)
-    with patch.object(lines, "BATCH_BYTES", chance.randint(1, 5)), patch.object(lines, "MAX_ROW_BYTES", limit):
-        found = [line for batch in lines.split_lines([data], cr_ends_lines=cr) for line in batch]
+    with patch.object(content, "BATCH_BYTES", chance.randint(1, 5)), patch.object(content, "MAX_ROW_BYTES", limit):
+        found = [line for batch in content.split_lines([data], cr_ends_lines=cr) for line in batch]
     expected = data.splitlines(keepends=True) if cr else io.BytesIO(data).readlines()
-    assert found == [line if len(line) <= limit else lines.OVERSIZED for line in expected]
+    assert found == [line if len(line) <= limit else content.OVERSIZED for line in expected]
 
 
 def json_items(chance, folder):

@@ -1,23 +1,27 @@
-"""A Hugging Face dataset, on the hub or in a folder, to the files of its splits. Only the driver does this."""
+"""Finds the files of a Hugging Face dataset, on the hub or in a folder, from its splits, slices and card."""
 
+import dataclasses
 import json
+import logging
+import math
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from dasktok.errors import InputError
+from dasktok.core.units import counted
+from dasktok.errors import InputError, UsageError
 from dasktok.options import InputOptions
+from dasktok.options.option import text_encoding
+from dasktok.sources.batches import ReadOptions
 from dasktok.sources.files import DatasetOrigin, InputFile, Source, named_as_data
-from dasktok.sources.huggingface import slices
-from dasktok.sources.huggingface.cards import READABLE_BUILDERS, reader_options
-from dasktok.sources.own_files import OwnFiles
-from dasktok.sources.readers.rows import Reading
-from dasktok.stores import Entry, absolute, store_for
-from dasktok.stores.retries import RateLimited, retrying
+from dasktok.sources.listing import OwnFiles
+from dasktok.sources.readers import count_rows
+from dasktok.stores import Entry, ThreadPool, absolute, store_for
+from dasktok.stores.failures import RateLimited, retrying
 
 DEFAULT_SPLIT = "train"
 
@@ -25,6 +29,23 @@ _STAGE = "Check the connection, or run `dasktok stage` with the same flags where
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _ENDING = re.compile(r"\.[A-Za-z]\w*$")
 _CARD_WITH_CONFIGS = re.compile(rb"\s*---\r?\n((?!---).*\n)*?configs:")
+READABLE_BUILDERS = ("json", "parquet", "arrow", "csv", "text")
+_ADVICE = "Load it with `datasets`, call save_to_disk, and give --input that folder."
+_NOT_FOR_THE_READER = {"name", "version", "data_dir", "data_files", "description"}
+# These change speed, or the types of cells. A cell's text is kept as it is written.
+_HARMLESS = {
+    *("chunksize", "batch_size", "block_size", "use_threads", "memory_map", "engine", "verbose"),
+    *("features", "keep_default_na", "na_filter"),
+}
+# A file's header shows which of these separators it has.
+_SEPARATORS = (",", ";", "\t", "|")
+_FOLLOWED = {"sep": _SEPARATORS, "delimiter": _SEPARATORS, "header": (0,), "sample_by": ("document",)}
+_TEXT_UNITS = {"line": "line", "document": "file"}
+log = logging.getLogger(__name__)
+COUNTING_THREADS = 8
+_BOUND = r"\s*(?:(-?[0-9][0-9_]*)(%?))?\s*"
+_TERM = re.compile(rf"\s*([^\s\[\]]+)(?:\[{_BOUND}:{_BOUND}\])?\s*")
+Files = Sequence[InputFile]
 
 
 def could_be_name(given: str) -> bool:
@@ -37,7 +58,7 @@ def could_be_name(given: str) -> bool:
 
 
 def of_name(name: str, asked: InputOptions) -> Source:
-    from dasktok.stores.hub import require_online
+    from dasktok.stores.web import require_online
 
     require_online(name)
     return _of_repository(name, asked, lambda urls: _pick(urls, store_for(urls[0]).list(_common_folder(urls)), name))
@@ -63,16 +84,16 @@ def of_folder(folder: str, entries: Sequence[Entry], asked: InputOptions, output
             "Give --input the dataset's name, or a glob of the split's files."
         )
 
-    def find(urls: list[str]) -> slices.Files:
+    def find(urls: list[str]) -> Files:
         own = OwnFiles([entry.url for entry in entries], output_prefix)
         return _pick((url for url in map(absolute, urls) if not own.owner(url)), entries, folder)
 
     return _of_repository(folder, asked, find)
 
 
-def _of_repository(name: str, asked: InputOptions, find: Callable[[list[str]], slices.Files]) -> Source:
+def _of_repository(name: str, asked: InputOptions, find: Callable[[list[str]], Files]) -> Source:
     split = asked.split or DEFAULT_SPLIT
-    first_split = slices.parse(split)[0].split
+    first_split = parse(split)[0].split
     # Chosen files make up the one split, under whichever name was asked for.
     data_files = (
         {DEFAULT_SPLIT if split == "all" else first_split: list(asked.data_files)} if asked.data_files else None
@@ -83,12 +104,12 @@ def _of_repository(name: str, asked: InputOptions, find: Callable[[list[str]], s
         raise InputError(f"The hub cannot be reached to list {name}. {_STAGE}")
     options = reader_options(builder, name, asked)
 
-    def files(urls: list[str]) -> slices.Files:
+    def files(urls: list[str]) -> Files:
         return [replace(file, options=options) for file in find(urls)] if urls else []
 
     splits = {str(known): partial(files, list(urls)) for known, urls in builder.config.data_files.items()}
     origin = DatasetOrigin(name, builder.config.name, split, None if name.startswith("/") else builder.hash)
-    return Source(slices.select(split, splits, name, _counting(asked)), dataset=origin)
+    return Source(select(split, splits, name, _counting(asked)), dataset=origin)
 
 
 def _of_saved(
@@ -98,18 +119,18 @@ def _of_saved(
         flag = "--dataset-config" if asked.dataset_config else "--data-files"
         raise InputError(f"{name} was written by save_to_disk, which keeps one config and its files. Drop {flag}.")
 
-    def files(folder: str) -> slices.Files:
+    def files(folder: str) -> Files:
         urls = [f"{folder}/{file['filename']}" for file in _saved_field(f"{folder}/state.json", "_data_files")]
         return _pick(urls, entries, name)
 
     split, splits = asked.split or default_split, {split: partial(files, folder) for split, folder in folders.items()}
-    return Source(slices.select(split, splits, name, _counting(asked)), dataset=DatasetOrigin(name, None, split, None))
+    return Source(select(split, splits, name, _counting(asked)), dataset=DatasetOrigin(name, None, split, None))
 
 
-def _counting(asked: InputOptions) -> Reading:
+def _counting(asked: InputOptions) -> ReadOptions:
     """How to read in order to count rows: as the job will, with a stand-in for its transform."""
     return replace(
-        Reading.of(asked), on_bad_row="skip", where=None, transform=(lambda row: "") if asked.transform else None
+        ReadOptions.of(asked), on_bad_row="skip", where=None, transform=(lambda row: "") if asked.transform else None
     )
 
 
@@ -180,3 +201,101 @@ def _pick(urls: Iterable[str], entries: Iterable[Entry], name: str) -> tuple[Inp
             raise InputError(f"{url} is part of the dataset {name}, but is missing. Fetch the dataset again.")
         files.append(InputFile.of(entry))
     return tuple(files)
+
+
+def reader_options(builder: Any, name: str, asked: InputOptions) -> tuple[tuple[str, str], ...]:
+    """The fields of a `ReadOptions` that the dataset decides. A flag that the user gave comes first."""
+    if builder.name not in READABLE_BUILDERS:
+        raise InputError(f"The dataset {name} is made of {builder.name} files, which dasktok does not read. {_ADVICE}")
+    config, options = builder.config, {}
+    unit_is_given = asked.text_unit != InputOptions.text_unit
+    settled = _NOT_FOR_THE_READER | _HARMLESS | {"encoding"} | ({"sample_by"} if unit_is_given else set())
+    plain = type(config)()
+    for option in (field.name for field in dataclasses.fields(config) if field.name not in settled):
+        value = getattr(config, option)
+        if value != getattr(plain, option) and value not in _FOLLOWED.get(option, ()):
+            raise InputError(
+                f"The card of {name} sets the reader option {option!r} to {value!r}, "
+                f"which dasktok does not apply. {_ADVICE}"
+            )
+    if builder.name in ("csv", "text") and not asked.input_format:
+        options["input_format"] = builder.name
+    if builder.name == "text" and not unit_is_given:
+        options["text_unit"] = _TEXT_UNITS[config.sample_by]
+    if (encoding := getattr(config, "encoding", None)) not in (None, "utf-8") and not asked.encoding:
+        try:
+            options["encoding"] = text_encoding(encoding)
+        except ValueError:
+            raise InputError(f"The card of {name} names an unknown encoding, {encoding!r}. Give --encoding.") from None
+    return tuple(options.items())
+
+
+@dataclass(frozen=True)
+class Term:
+    split: str
+    start: int | None
+    stop: int | None
+    in_percent: bool
+
+    @property
+    def needs_total(self) -> bool:
+        return self.in_percent or min(self.start or 0, self.stop or 0) < 0
+
+    def bounds(self, total: int) -> tuple[int, int]:
+        start, stop = (
+            round(bound * total / 100) if bound and self.in_percent else bound for bound in (self.start, self.stop)
+        )
+        return slice(start, stop).indices(total)[:2]
+
+
+def parse(expression: str) -> list[Term]:
+    terms = []
+    for part in expression.split("+"):
+        if not (match := _TERM.fullmatch(part)):
+            raise UsageError(
+                f"--split cannot be {expression!r}. Give a split's name, a slice in rows or whole percents such as "
+                "train[:1000] or train[-5%:], or a sum such as train+test."
+            )
+        start, stop = (int(bound.replace("_", "")) if bound else None for bound in (match[2], match[4]))
+        term = Term(match[1], start, stop, bool(match[3] or match[5]))
+        if term.in_percent and max(abs(start or 0), abs(stop or 0)) > 100:
+            raise UsageError(f"--split {part.strip()} goes past 100%. A slice is all in rows or all in percents.")
+        if start is not None and stop is not None and (start < 0) == (stop < 0) and stop < start:
+            raise UsageError(f"--split {part.strip()} ends before it starts. Swap its bounds.")
+        terms.append(term)
+    return terms
+
+
+def select(
+    expression: str, splits: Mapping[str, Callable[[], Files]], dataset: str, reading: ReadOptions
+) -> tuple[InputFile, ...]:
+    """The files that hold the expression's rows, in its order. `splits` lists each split's files on demand."""
+    terms = parse("+".join(splits) if expression == "all" and "all" not in splits else expression)
+    for term in terms:
+        if term.split not in splits:
+            raise InputError(f"{dataset} has no split {term.split!r}. Choose one with --split: {', '.join(splits)}.")
+    if files := tuple(file for term in terms for file in _files_of(term, splits[term.split](), reading)):
+        return files
+    raise InputError(f"--split {expression} takes no rows of {dataset}. Choose another split or a wider slice.")
+
+
+def _files_of(term: Term, files: Files, reading: ReadOptions) -> Iterator[InputFile]:
+    known: list[int] = []
+    start, stop = term.start or 0, term.stop
+    if term.needs_total:
+        log.info("Slice      counting the rows of %s in %s", term.split, counted(len(files), "file"))
+        with ThreadPool(COUNTING_THREADS) as pool:
+            known = list(pool.map(lambda file: count_rows(file, reading), files))
+        start, stop = term.bounds(sum(known))
+    # From here on, both bounds count from the first row of the file in hand.
+    for number, file in enumerate(files):
+        if stop is not None and stop <= start:
+            return
+        if not start and stop is None:
+            yield file
+            continue
+        rows = known[number] if known else count_rows(file, reading, math.inf if stop is None else stop)
+        end = rows if stop is None else min(rows, stop)
+        if start < end:
+            yield file if end - start == rows else replace(file, rows=(start, end))
+        start, stop = max(0, start - rows), None if stop is None else stop - rows

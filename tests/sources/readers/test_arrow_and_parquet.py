@@ -59,7 +59,7 @@ def test_spans_share_a_file_with_a_dictionary(save):
     size = source.files[0].size // 4
     assert read_all(source, size=size).cells == [rows]
     shares = [
-        sources.owned_bytes(part.spans[0], sources.Reading(("text",))) for part in sources.partition(source, size)
+        sources.owned_bytes(part.spans[0], sources.ReadOptions(("text",))) for part in sources.partition(source, size)
     ]
     assert 0 < max(shares) < 2 * size
 
@@ -101,7 +101,7 @@ def test_a_truncated_file_is_an_error(save, lost):
 
 def test_one_big_group_comes_in_small_batches(save):
     [part] = sources.partition(resolve(save({"text": ["x" * 10_000] * 1000}, group=1000)), 1 << 30)
-    rows = [batch.rows_read for batch in sources.read(part.spans[0], sources.Reading(("text",)))]
+    rows = [batch.rows_read for batch in sources.read(part.spans[0], sources.ReadOptions(("text",)))]
     assert sum(rows) == 1000
     assert max(rows) <= 250
 

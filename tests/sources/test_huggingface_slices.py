@@ -8,8 +8,7 @@ import pytest
 
 import dasktok
 from dasktok.errors import InputError, UsageError
-from dasktok.sources import Reading, Source
-from dasktok.sources.huggingface import slices
+from dasktok.sources import ReadOptions, Source, huggingface
 from tests.sources.reading import jsonl, read_all, resolve, write
 
 ROWS = [f"row {number}" for number in range(250)]
@@ -26,7 +25,7 @@ def files(tmp_path):
 
 
 def select(expression, files):
-    return Source(slices.select(expression, {"train": lambda: files}, "data", Reading(("text",))))
+    return Source(huggingface.select(expression, {"train": lambda: files}, "data", ReadOptions(("text",))))
 
 
 def test_slices_take_the_rows_that_datasets_takes(files):

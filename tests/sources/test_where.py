@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dasktok.errors import InputError, UsageError
-from dasktok.sources.readers.where import Where
+from dasktok.sources.where import Where
 from tests.sources.reading import encoded, read_all, resolve
 
 

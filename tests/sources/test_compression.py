@@ -8,7 +8,7 @@ import zstandard
 
 from dasktok import sources
 from dasktok.errors import InputError
-from dasktok.sources.readers import compression
+from dasktok.sources import content
 from tests.sources.reading import jsonl, resolve, texts, write
 
 TEXTS = [f"東京 {number}" for number in range(12)]
@@ -18,7 +18,7 @@ DATA = jsonl(*TEXTS)
 @pytest.fixture(params=["isal", "zlib", "zstd", "bzip2", "xz"])
 def compress(request, monkeypatch):
     if request.param == "zlib":
-        monkeypatch.setattr(compression, "fastest_zlib", zlib)
+        monkeypatch.setattr(content, "fastest_zlib", zlib)
     others = {
         "zstd": zstandard.ZstdCompressor(write_checksum=True).compress,
         "bzip2": lambda data: bz2.compress(data, 1),
@@ -66,7 +66,7 @@ def test_zstd_may_begin_with_a_skippable_frame_and_have_a_long_window(tmp_path):
 
 
 def test_a_zstd_window_too_big_for_the_worker_is_refused_with_its_need(tmp_path, monkeypatch):
-    monkeypatch.setattr(compression, "worker_memory_limit", lambda: 300_000_000)
+    monkeypatch.setattr(content, "worker_memory_limit", lambda: 300_000_000)
     stream = zstandard.ZstdCompressor(
         compression_params=zstandard.ZstdCompressionParameters(window_log=28)
     ).compressobj()
@@ -76,6 +76,6 @@ def test_a_zstd_window_too_big_for_the_worker_is_refused_with_its_need(tmp_path,
 
 def test_batches_stay_small_however_well_a_file_compresses(tmp_path, compress):
     [part] = sources.partition(resolve(write(tmp_path / "a.gz", compress(jsonl("x" * 1000) * 20_000))), 1 << 30)
-    rows = [batch.rows_read for batch in sources.read(part.spans[0], sources.Reading(("text",)))]
+    rows = [batch.rows_read for batch in sources.read(part.spans[0], sources.ReadOptions(("text",)))]
     assert sum(rows) == 20_000
     assert max(rows) <= 4000

@@ -1,4 +1,4 @@
-"""Reading the benchmarks of `--decontaminate`, which may be any input, on the driver."""
+"""Reads the evaluation sets (benchmarks) of `--decontaminate` on the driver. Any input can be one."""
 
 import contextlib
 import json
@@ -11,14 +11,12 @@ from dataclasses import dataclass, replace
 from dasktok.core.units import counted, readable_size
 from dasktok.errors import DasktokError, InputError, UsageError
 from dasktok.options import InputOptions
-from dasktok.sources.files import Source
-from dasktok.sources.partitions import Span
-from dasktok.sources.readers.column_errors import listed
-from dasktok.sources.readers.kinds import read
-from dasktok.sources.readers.rows import BadRow, Reading
-from dasktok.sources.readers.values import ABSENT, Row, lookup
+from dasktok.sources.batches import BadRow, ReadOptions, listed
+from dasktok.sources.files import Source, Span
+from dasktok.sources.readers import read
 from dasktok.sources.resolution import resolve
 from dasktok.sources.staged import input_record
+from dasktok.sources.values import ABSENT, Row, lookup
 from dasktok.stores import absolute, redacted, store_for
 
 log = logging.getLogger(__name__)
@@ -49,7 +47,7 @@ def read_benchmarks(names: Sequence[str], columns: Sequence[str], stage_dir: str
     for name in names:
         source, benchmark = resolve_benchmark(name, stage_dir, resolve)[1], Benchmark(redacted(name), [], [], [])
         keys.clear()
-        for row, (row_id, *texts) in _rows(source, Reading(("text",), text_unit="line", transform=id_and_texts)):
+        for row, (row_id, *texts) in _rows(source, ReadOptions(("text",), text_unit="line", transform=id_and_texts)):
             if any(texts):
                 benchmark.items.append(texts)
                 benchmark.rows.append(row)
@@ -107,7 +105,7 @@ def resolve_benchmark(
         raise type(error)(f"For --decontaminate: {message}") from None
 
 
-def _rows(source: Source, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+def _rows(source: Source, reading: ReadOptions) -> Iterator[tuple[int, list[str]]]:
     batches = (batch for file in source.files for batch in read(Span(0, file, 0, file.size), reading))
     try:
         yield from enumerate(list(cell or ()) for batch in batches for cell in batch.cells[0])

@@ -18,10 +18,9 @@ from dasktok.display.tracker import Tracker
 from dasktok.errors import InputError, StoreError, TokenizerError, UsageError
 from dasktok.options import Job, TextOptions
 from dasktok.sources import staged
-from dasktok.sources.benchmarks import resolve_benchmark
-from dasktok.sources.changes import check_version
+from dasktok.sources.eval_sets import resolve_benchmark
 from dasktok.sources.files import InputFile, Source
-from dasktok.sources.resolution import is_remote, resolve_original
+from dasktok.sources.resolution import check_version, is_remote, resolve_original
 from dasktok.sources.staged import Copy, StageRecord
 from dasktok.stores import Missing, ThreadPool, redacted, store_for
 from dasktok.tokenizers import load_tokenizer

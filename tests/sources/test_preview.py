@@ -7,14 +7,14 @@ import pytest
 
 from dasktok import sources
 from dasktok.errors import InputError, StoreError
-from dasktok.sources import first_rows
+from dasktok.sources import preview
 from tests.sources.reading import encoded, jsonl, resolve, texts, write
 
 OTHER_COLUMNS = b'{"Text": "%b", "meta": {"url": "a"}}\n' % (b"x" * 1000) * 5000
 
 
 def check(path):
-    sources.check(resolve(path), sources.Reading(("text",)))
+    sources.check(resolve(path), sources.ReadOptions(("text",)))
 
 
 @pytest.mark.parametrize(
@@ -40,14 +40,14 @@ def test_a_column_that_comes_late_is_no_error(tmp_path):
     path = write(tmp_path / "a.jsonl", b'{"n": 1}\n' * 400_000 + jsonl(None))
     check(path)
     [part] = sources.partition(resolve(path), 1 << 30)
-    seen = [batch.has_column[0] for batch in sources.read(part.spans[0], sources.Reading(("text",)))]
+    seen = [batch.has_column[0] for batch in sources.read(part.spans[0], sources.ReadOptions(("text",)))]
     assert (seen[0], seen[-1]) == (False, True)
 
 
 def test_a_search_that_runs_out_of_time_only_warns(tmp_path, monkeypatch):
     warnings = []
-    monkeypatch.setattr(first_rows, "SEARCH_SECONDS", -1)
-    monkeypatch.setattr(first_rows.log, "warning", lambda message, *arguments: warnings.append(message % arguments))
+    monkeypatch.setattr(preview, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr(preview.log, "warning", lambda message, *arguments: warnings.append(message % arguments))
     check(write(tmp_path / "a.jsonl", OTHER_COLUMNS))
     assert "Did you mean --columns Text" in warnings[0]
 
@@ -66,7 +66,7 @@ def test_importing_the_sources_loads_no_heavy_library():
 
 @pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "txt", "parquet", "arrow", "feather", "jsonl.gz"])
 def test_check_leaves_a_huge_first_row_to_the_workers(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(first_rows, "DRIVER_LIMIT", 1 << 20)
+    monkeypatch.setattr(preview, "DRIVER_LIMIT", 1 << 20)
     data = encoded([{"text": "x" * 20_000_000}], kind.removesuffix(".gz"))
     path = write(tmp_path / f"a.{kind}", gzip.compress(data, 1) if kind.endswith(".gz") else data)
     tracemalloc.start()

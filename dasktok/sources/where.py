@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from dasktok.errors import UsageError
-from dasktok.sources.readers.values import ABSENT, Row, RowProblem, describe, lookup
+from dasktok.sources.values import ABSENT, Row, RowProblem, describe, lookup
 
 Literal = bool | int | Decimal | str  # a number is kept exactly as it was written
 Test = Callable[[Sequence[Any]], bool | None]  # from the fields' values to true, false or unknown
