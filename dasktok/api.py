@@ -1,18 +1,20 @@
 """The public functions. Each command of the command line is one of these."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
-from dasktok.calling import for_python, public
+from dasktok.calling import public
 from dasktok.dataset.dataset import Dataset
 from dasktok.dataset.locate import Location, locate
 from dasktok.dataset.report import Report
 from dasktok.display.console import console_logging
 from dasktok.display.scope import spelling
-from dasktok.errors import UsageError
+from dasktok.errors import CallError, UsageError
 from dasktok.options import CLUSTER_OPTIONS, FIND_OPTIONS, Job, make_job, make_merge_job, suggestion
 from dasktok.options.keywords import ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
+from dasktok.options.spelling import for_python
 from dasktok.run.launch import StorageOptions, accessing, detach, run, run_staging, shown, workers_for
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ def tokenize(
     """Tokenize `input` into a trainer's files, and return the finished dataset.
 
     `input` is a path, a glob, a URL or a dataset's name, a list of those, a `datasets.Dataset` or a dask bag.
+    `tokenizer` is a name, a path or a tokenizer object of `transformers`.
     Every flag of the command line is a keyword here, with underscores for dashes. What is not given comes from
     `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster. With `detach`, the
     result is not the dataset but a note of the submitted job.
@@ -113,7 +116,7 @@ def merge(
 
 
 def _columns_of(datasets: Sequence[Any]) -> dict[str, Any]:
-    """An open dataset is one column of its files, which its name alone may not tell."""
+    """The `columns` option for merging these datasets. An open `Dataset` stands for only its own column."""
     opened = [each._location for each in datasets if isinstance(each, Dataset)]
     columns = {each.parts()[0][0] for each in opened if each.manifest and each.manifest.columns[1:]}
     if len(columns) > 1:
@@ -181,12 +184,18 @@ def stage(input: Any = None, *, storage_options: StorageOptions = None, **option
         return run_staging(_job(input, _client(None, options)[1])[0], storage_options)
 
 
+def _check_whole_numbers(**values: Any) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Integral | None):
+            raise CallError(f"`{name}` cannot be {value!r:.80}: expected a whole number.")
+
+
 def _dataset(report: Report) -> Dataset:
     return Dataset(locate(report.output_prefix).part(), report)
 
 
 def _client(client: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """What was given as `client`, or as `cluster` if that is not a name; and the other options."""
+    """Split the arguments into a Dask client, which may come as `client` or as `cluster`, and the other options."""
     options = dict(given)
     if not isinstance(options.get("cluster"), str | None):
         if client is not None:
@@ -274,7 +283,10 @@ def info(
     from dasktok.dataset.blend import blend
     from dasktok.dataset.info import describe
 
-    names = [*([dataset] if isinstance(dataset, str | os.PathLike) else dataset), *more]
+    names = [
+        *(dataset if isinstance(dataset, Iterable) and not isinstance(dataset, str | os.PathLike) else [dataset]),
+        *more,
+    ]
     with accessing(storage_options, names):
         if not (locations := [_locate(name, tokenizer) for name in names]):
             raise UsageError("Name at least one dataset.")
@@ -305,7 +317,7 @@ def show(
 
     if [doc, token, pack].count(None) != 2:
         raise UsageError("Give one of --doc, --token and --pack.")
-
+    _check_whole_numbers(doc=doc, token=token, pack=pack)
     with accessing(storage_options, [dataset]):
         data = _opened(dataset, tokenizer, tokenizer_from, column)
         if pack is not None:
@@ -402,5 +414,6 @@ def inspect(
     from dasktok.dataset.inspect import stream_examples
     from dasktok.dataset.inspect.examples import Inspection
 
+    _check_whole_numbers(rank=rank)
     with console_logging(), accessing(storage_options, [run]):
         return Inspection(list(stream_examples(run, rank, steps, **options)))

@@ -1,90 +1,31 @@
-"""What makes a public function feel like Python: keywords that `help()` shows, and advice that names keywords.
-
-Messages are written once, for the command line, and respelt on their way out to a caller in Python.
-"""
+"""What every public function does for its caller: it lists and checks its keywords, and its advice names keywords."""
 
 import functools
 import inspect
-import re
+import json
+import os
 import textwrap
 import typing
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
-from dasktok.core.markup import python_quoted
+from dasktok.core.stored import hashed
 from dasktok.display.scope import spelling
-from dasktok.errors import UsageError
+from dasktok.errors import CallError, UsageError, explain_interrupt
 from dasktok.options import OPTIONS, suggestion
-from dasktok.options.option import switch
+from dasktok.options.spelling import for_python
+from dasktok.stores import store_for
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 KEPT = "Finished work is kept: run the same call again to go on."
-_PHRASES = {
-    "same command": "same call",
-    "same flags": "same arguments",
-    "as a flag": "as a keyword",
-    "on the command line": "as a keyword",
-}
-_ADVICE = re.compile(
-    r"""(?<!\w)'[^'\n]*'(?!\w) | "[^"\n]*"  # the user's own text
-    | `dasktok\ (?P<command>\w+)` | `[^`\n]*`
-    | (?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w=/]|[-.]\w)(?=\ (?P<word>'[^'\s]*'|\w(?:[\w,.%-]*[\w%])?)|)
-      (?P<value>\ (?P=word))?
-    | """
-    + "|".join(map(re.escape, _PHRASES)),
-    re.VERBOSE,
-)
-_switches = {name for name, option in OPTIONS.items() if option.read is switch}
-_keywords = set(OPTIONS)  # each public function adds its own
-
-
-def for_python(message: str) -> str:
-    """
-    >>> for_python("Add --overwrite or --format olmo, or choose another --output-prefix.")
-    'Add overwrite=True or format="olmo", or choose another `output_prefix`.'
-    """
-    return _ADVICE.sub(_respelt, message)
-
-
-def _respelt(found: re.Match[str]) -> str:
-    if found["command"]:
-        return f"`dasktok.{found['command']}`"
-    name, rest = (found["flag"] or "").replace("-", "_"), found["value"] or ""
-    if name in _keywords and found.string.startswith(":", found.end("flag")):  # a label, and no advice
-        return f"`{name}`"
-    if name in _switches:
-        return f"{name}=True{rest}"
-    if name.removeprefix("no_") in _switches:
-        return f"{name.removeprefix('no_')}=False{rest}"
-    if name not in _keywords:
-        return _PHRASES.get(found[0], found[0])
-    if rest and found.string.startswith("?", found.end()):  # as in "Did you mean --columns Text?"
-        return f"{name}={python_quoted(found['word'])}"
-    value = _literal(name, found["word"]) if rest else None
-    return f"{name}={value}" if value else f"`{name}`{rest}"
-
-
-def _literal(name: str, word: str) -> str | None:
-    """The word after a flag as Python has it, if it is the flag's value and not the rest of the sentence."""
-    if word.startswith("'"):
-        return word
-    if re.fullmatch(r"\d[\d,_]*(\.\d+)?(e-?\d+)?", word):
-        return word.replace(",", "_")
-    return f'"{word}"' if name in OPTIONS and _takes(name, word) and not _takes(name, "any-word") else None
-
-
-def _takes(name: str, word: str) -> bool:
-    try:
-        OPTIONS[name].read(word)
-    except (ValueError, OverflowError):
-        return False
-    return True
+SAVE_IT = "Call its save_pretrained, and give `tokenizer` that folder."
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Where the function has `**options: Unpack[...]`, its signature and docstring list each of those keywords."""
+    """Decorate a public function. Its signature and docstring then list each keyword of `**options: Unpack[...]`."""
     own = inspect.signature(function)
     *first, last = own.parameters.values()
     typed = typing.get_args(last.annotation)[0].__annotations__ if last.kind is last.VAR_KEYWORD else {}
@@ -100,22 +41,24 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     known = [name for name, each in signature.parameters.items() if each.kind is not each.VAR_KEYWORD]
     # An option of another function is refused further on, with better advice.
     passed = {*known, *(name for each in OPTIONS.values() for name in (each.name, *each.aliases) if "config" in kinds)}
-    _keywords.update(known)
-    _switches.update(name for name, each in signature.parameters.items() if each.default is False)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         for name in keywords:
             if name not in passed:
-                error = UsageError if "config" in kinds else TypeError
-                raise error(f"dasktok.{function.__name__} has no option {name}.{suggestion(name, known)}")
+                raise CallError(f"dasktok.{function.__name__} has no option {name}.{suggestion(name, known)}")
+        try:
+            own.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise CallError(f"Wrong call: {error}. Call it as {_usage(function.__name__, signature)}.") from None
+        if hasattr(keywords.get("tokenizer"), "save_pretrained"):
+            keywords["tokenizer"] = _saved(keywords["tokenizer"])
         try:
             with spelling(for_python):
                 return function(*arguments, **keywords)
         except KeyboardInterrupt as interrupt:
             if function.__name__ in ("tokenize", "merge", "stage"):
-                interrupt.add_note(KEPT)
-                interrupt._render_traceback_ = lambda: [f"Interrupted. {KEPT}"]  # type: ignore[attr-defined]
+                explain_interrupt(interrupt, KEPT)
             raise
 
     call.__signature__ = signature  # type: ignore[attr-defined]
@@ -124,6 +67,48 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def _usage(name: str, signature: inspect.Signature) -> str:
+    """A function's positional parameters and its first few keywords, such as `dasktok.show(dataset, doc=...)`."""
+    parameters = signature.parameters.values()
+    positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    usual = [each for each in keywords if each not in ("client", "storage_options")]
+    shown = [each for each in ("tokenizer", "output_prefix") if each in usual] if "config" in usual else usual[:3]
+    return f"dasktok.{name}({', '.join([*positional, *(f'{each}=...' for each in shown)])}), with each option by name"
+
+
 def _described(name: str) -> str:
     text = for_python(OPTIONS[name].help) if name in OPTIONS else "the settings file (./dasktok.yaml)"
     return textwrap.fill(f"{name}: {text}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
+
+
+def _saved(tokenizer: Any) -> str:
+    """Save a tokenizer object of `transformers` in a folder named after its content, and return that folder.
+
+    `save_pretrained` would not do. Its files record how the object was loaded and last called, and most classes build
+    their pipeline anew when they are loaded, which would undo the user's changes to it.
+    """
+    from dasktok.tokenizers.backend import Backend
+    from dasktok.tokenizers.pretrained import backend_spec, has_own_code, load_pretrained
+    from dasktok.tokenizers.probe import first_difference, probe, probe_texts
+
+    if has_own_code(tokenizer) or not (spec := backend_spec(tokenizer)):
+        raise UsageError(f"This {type(tokenizer).__name__} does not run as a tokenizer.json. {SAVE_IT}")
+    backend = Backend(spec)
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", **tokenizer.special_tokens_map}
+    for name in ("chat_template", "split_special_tokens", "sanitize_control_tokens", "chat_control_tokens"):
+        if value := getattr(tokenizer, name, None):
+            config[name] = value
+    files = {"tokenizer.json": backend.spec(), "tokenizer_config.json": json.dumps(config, sort_keys=True).encode()}
+    cache = os.path.abspath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    folder = Path(cache, "dasktok", "saved-tokenizers", hashed(files)[:16])
+    for name, data in files.items():
+        store_for(path := str(folder / name)).write(path, [data])
+
+    def ids_of(each: Any) -> list[list[int] | None]:
+        return probe(lambda text: each(text, verbose=False)["input_ids"], texts)
+
+    texts = probe_texts(backend.added_tokens())
+    if text := first_difference(texts, ids_of(tokenizer), ids_of(load_pretrained(str(folder), False))):
+        raise UsageError(f"This {type(tokenizer).__name__} and its tokenizer.json differ on {text}. {SAVE_IT}")
+    return str(folder)

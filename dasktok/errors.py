@@ -20,6 +20,12 @@ def continued(text: str) -> str:
     return printable(text).replace("\n", "\n  | ")
 
 
+def explain_interrupt(interrupt: KeyboardInterrupt, note: str) -> None:
+    """Add a note to an interrupt. IPython and Jupyter show the note in place of the traceback."""
+    interrupt.add_note(note)
+    interrupt._render_traceback_ = lambda: [f"Interrupted. {note}"]  # type: ignore[attr-defined]
+
+
 class DasktokError(Exception):
     """The base of every expected failure: shown as one message, with no traceback."""
 
@@ -30,6 +36,10 @@ class DasktokError(Exception):
 
 class UsageError(DasktokError, ValueError):
     """An option is missing, misspelt, out of range or in conflict with another."""
+
+
+class CallError(UsageError, TypeError):
+    """A public function was called with arguments that it does not take."""
 
 
 class InputError(DasktokError):

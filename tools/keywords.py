@@ -7,7 +7,7 @@ from dasktok.dataset.inspect import stream_examples
 from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
 from dasktok.options.job import MERGE_INPUT
 
-HEAD = '''"""The public functions' keywords, for editors. `make keywords` writes this file from `job/groups.py`."""
+HEAD = '''"""The public functions' keywords, for editors. `make keywords` writes this file from `groups.py`."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ KINDS = {
 
 
 def _kind(name: str) -> str:
-    if name == "cluster":  # which may be a running one
+    if name in ("cluster", "tokenizer"):  # these also take an object: a running cluster, or a loaded tokenizer
         return "Any"
     kind = KINDS.get(OPTIONS[name].read, "str")
-    is_path = name == "tokenizer" or OPTIONS[name].metavar in ("FILE", "DIR", "P", "SRC", "DATASET")
+    is_path = OPTIONS[name].metavar in ("FILE", "DIR", "P", "SRC", "DATASET")
     return f"{kind.replace('str', 'Name') if is_path else kind} | None"
 
 

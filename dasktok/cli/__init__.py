@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _interrupt_on_signals() -> None:
-    """The first starts the clean-up, which cancels the run's jobs. Others are ignored until that has had its time."""
+    """The first stop signal starts the clean-up, which cancels the run's jobs. For a while, more are ignored."""
     deaf_until = 0.0
 
     def interrupt(number: int, frame: FrameType | None) -> None:

@@ -2,12 +2,17 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from dasktok.cli.megatron import translated
 from dasktok.options import Job, make_job, make_merge_job
+
+MOST_SUMMARISED = 4096  # examples of `inspect`, which are held in memory until their summary is printed
+MOST_ON_A_TERMINAL = 8  # more would scroll the summary out of sight
 
 
 def tokenize(given: dict[str, Any]) -> int:
@@ -63,22 +68,32 @@ def stage(given: dict[str, Any]) -> int:
 
 def inspect(given: dict[str, Any]) -> int:
     from dasktok.dataset.inspect import stream_examples
+    from dasktok.dataset.inspect.examples import summary
     from dasktok.errors import printable
 
     as_json = given.pop("json")
-    for example in stream_examples(**given):
+    examples = stream_examples(**given)
+    if not as_json:
+        first = [dataclasses.replace(each, ids=[]) for each in itertools.islice(examples, MOST_SUMMARISED)]
+        # On stderr, so that stdout keeps to the lines of OLMo's script.
+        print(summary(first, is_partial=len(first) == MOST_SUMMARISED), end="\n\n", file=sys.stderr, flush=True)
+        if sys.stdout.isatty() and len(first) > MOST_ON_A_TERMINAL:
+            print("To print every example in full, pipe this command into `less`, or narrow it.", file=sys.stderr)
+            return 0
+        examples = itertools.chain(first, examples)
+    for example in examples:
         print(json.dumps(example.as_json()) if as_json else f"{printable(str(example))}\n")
     return 0
 
 
 def calling(name: str) -> Callable[[dict[str, Any]], int]:
-    """A command that is no more than the function of its name. A result that is false is a failure."""
+    """A command that only calls the public function of the same name. It fails if the result is false."""
 
     def command(given: dict[str, Any]) -> int:
         from dasktok import api
 
         as_json = given.pop("json")
-        _print(result := getattr(api, name).__wrapped__(**given), as_json)  # whose advice names flags
+        _print(result := getattr(api, name).__wrapped__(**given), as_json)  # unwrapped, so that its advice names flags
         return 0 if result else 1
 
     return command

@@ -29,7 +29,7 @@ gc.freeze()
 
 @contextlib.contextmanager
 def head_start(job: Job) -> Iterator[Callable[[], Any] | None]:
-    """Gives a function that waits for the tokenizer; its result is None if that has to be loaded here after all."""
+    """Start loading the tokenizer, and yield a function that waits for it. That returns None if the loading failed."""
     if sys.platform != "linux" or threading.active_count() > 1:  # forking is safe nowhere else
         yield None
         return

@@ -14,6 +14,7 @@ from typing import Any
 
 from dasktok.clusters.base import Cluster
 from dasktok.clusters.dask_internals import forget_sent_tasks, worker_views
+from dasktok.core.process import LONG_STEP_BYTES, SLOWEST_RATE
 from dasktok.display.scope import repeating
 from dasktok.display.tracker import Tracker
 
@@ -25,6 +26,7 @@ ANSWER_SECONDS = 10.0
 STARTING_FACTOR = 4  # a worker sends no heartbeat until it has loaded its plugins
 HUNG_AFTER = 3  # time-outs in one call of a transform
 BLOCKED_AFTER = 20  # time-outs elsewhere: a parallel file system may pause for minutes while it fails over
+HEARTBEATS_A_SECOND = 200  # in a large cluster, Dask spaces the heartbeats out to this many in all
 MARK = "dasktok"  # the last item of every task's key
 
 
@@ -51,11 +53,13 @@ def _survey(metric: str, timeout: float, dask_scheduler: Any) -> tuple[list[Stal
     forget_sent_tasks(dask_scheduler)
     stalls, healthy = [], []
     silences: dict[str, float | None] = {}
-    for view in worker_views(dask_scheduler):
+    for view in (views := worker_views(dask_scheduler)):
         pulses = view.metrics.get(metric) or [(None, "", False, 0.0, 0.0)]
         key, place, in_transform, idle, excused = max(pulses, key=lambda pulse: pulse[3] - pulse[4])
         unheard = view.unheard - max(pulse[4] for pulse in pulses)
-        silences[view.address] = max(0.0, unheard, idle - excused) if view.assigned else None
+        # Only a long step can stop the heartbeat, so the views need not wait out an ordinary batch's allowance.
+        shown = unheard if excused > LONG_STEP_BYTES / SLOWEST_RATE else view.unheard - len(views) / HEARTBEATS_A_SECOND
+        silences[view.address] = max(0.0, shown, idle - excused) if view.assigned else None
         frozen = unheard > timeout * (STARTING_FACTOR if view.status == "init" else 1)
         if frozen or idle - excused > timeout:
             name, assigned = f"Worker {view.name} on {view.host}", tuple(task.key for task in view.assigned)
@@ -118,9 +122,7 @@ class Watchdog:
             for _, event in events
             if isinstance(event, dict) and event.get("expected") and not event.get("processing-tasks")
         }
-        # While no worker has a task, the driver is at work.
-        idle = min((each for each in silences.values() if each is not None), default=0.0 if silences else math.inf)
-        self._tracker.report_workers(len(silences), idle, gone, gone - let_go)
+        self._tracker.report_workers(silences, gone, gone - let_go)
 
     def _replace(self, stall: Stall) -> None:
         """On a shared cluster, a worker that has someone else's task is left to its owner."""

@@ -62,6 +62,10 @@ def _source(template: str) -> str:
 class Shown:
     """A result whose notebook view is what the command line prints."""
 
+    def _text_in_python(self) -> str:
+        """A result that gives advice overrides this, to name keywords in place of flags."""
+        return str(self)
+
     def _repr_html_(self) -> str:
-        title, _, text = str(self).partition("\n")
+        title, _, text = self._text_in_python().partition("\n")
         return render("text.html", title=title, text=text)

@@ -12,6 +12,7 @@ from dasktok.dataset.locate import Location, agree
 from dasktok.dataset.trainer_lines import trainer_lines
 from dasktok.errors import DatasetError, UsageError
 from dasktok.options.option import whole_count
+from dasktok.options.spelling import comments_for_python, for_python
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Blend:
         return "\n".join([self._title, *rows, *warnings, *trainers])
 
     def _repr_html_(self) -> str:
-        facts = [("Shares", self._bars()), *((f"For {name}", lines) for name, lines in self.trainers.items())]
-        facts += [("Warning", text) for text in self.warnings]
+        trainers = ((f"For {name}", comments_for_python(lines)) for name, lines in self.trainers.items())
+        facts = [("Shares", self._bars()), *trainers, *(("Warning", for_python(text)) for text in self.warnings)]
         return render("facts.html", title=self._title, facts=facts)
 
 

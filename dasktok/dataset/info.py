@@ -17,6 +17,7 @@ from dasktok.dataset.trainer_lines import trainer_lines
 from dasktok.errors import one_line
 from dasktok.formats.manifest import Manifest
 from dasktok.options import MERGE_STEPS, OPTIONS, as_flags
+from dasktok.options.spelling import comments_for_python, for_python
 from dasktok.tokenizers import Recipe
 
 MOST_DOCUMENTS = 1 << 20
@@ -162,7 +163,16 @@ class Info:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return render("facts.html", title=self._title, facts=self._facts())
+        facts = [(label, self._in_python(label, value)) for label, value in self._facts()]
+        return render("facts.html", title=self._title, facts=facts)
+
+    def _in_python(self, label: str, value: str | Bars) -> str | Bars:
+        """A fact with keywords in place of flags."""
+        if label == "Options":
+            return ", ".join(f"{name}={each!r}" for name, each in (self.options or {}).items())
+        if not isinstance(value, str) or label == "Benchmarks":  # whose lines quote the user's text
+            return value
+        return comments_for_python(value) if label.startswith("For ") else for_python(value)
 
 
 def _bars(counts: list[tuple[str, int]]) -> Bars:

@@ -16,6 +16,7 @@ from dasktok.dataset.trainer_lines import trainer_lines
 from dasktok.errors import one_line
 from dasktok.formats import FORMATS, Extent
 from dasktok.formats.manifest import DROPPED_ENDING, ENDING, SKIPPED_ENDING, Manifest, Merged, Overlap, beside
+from dasktok.options.spelling import comments_for_python, for_python
 
 SHOWN_KEYS = 8
 
@@ -169,6 +170,12 @@ class Report(Shown):
         (trainer, own), *others = self.trainers.items()
         more = f" (`dasktok info` also has {' and '.join(name for name, _ in others)})" if others else ""
         return "\n".join([*map(one_line, lines), "", f"# For {trainer}{more}:", own])
+
+    def _text_in_python(self) -> str:
+        summary, _, trainer = str(self).partition("\n\n")
+        # A benchmark's words are quoted with no quotation marks, and never hold a dash.
+        lines = [for_python(line) if "--" in line or "`" in line else line for line in summary.split("\n")]
+        return "\n".join([*lines, "", comments_for_python(trainer)])
 
 
 def make_report(

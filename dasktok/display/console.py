@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from dasktok.display.scope import LOGGER, attached, current_run, spelt
+from dasktok.display.scope import LOGGER, attached, current_run, spelt_record
 from dasktok.errors import continued
 
 _LABEL = re.compile(r"[A-Z][a-z]+  +")
@@ -73,7 +73,7 @@ class ConsoleHandler(logging.Handler):
         return bool(super().filter(record))
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = continued(spelt(self.format(record)) if record.levelno >= logging.WARNING else self.format(record))
+        message = continued(spelt_record(record, self.format(record)))
         level = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         if receivers := _receivers():
             for receive in receivers:

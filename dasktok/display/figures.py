@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from dasktok.core.ledger import Account
 
-MEMORY_SECONDS = 30.0  # a worker's figures mostly tell of this much of its latest work
+MEMORY_SECONDS = 30.0  # a worker's figures cover about this much of its latest work
 MOST_POINTS = 240
 Unit = Literal["input", "bytes", "tasks"]  # bytes of the input; other bytes, once all of that is done; or tasks
 
@@ -38,12 +38,12 @@ class WorkerActivity:
     host: str
     size: float = 0.0
     recent: Effort = Effort()  # noqa: RUF009
-    heard: float = 0.0  # seconds into the run
     fate: str | None = None  # `dead`, or `left` if it was let go
+    quiet: float | None = None  # its seconds of silence, once they are too many
 
-    def after(self, effort: Effort, now: float) -> "WorkerActivity":
+    def after(self, effort: Effort) -> "WorkerActivity":
         recent = self.recent.plus(effort, math.exp(-effort.seconds / MEMORY_SECONDS))
-        return WorkerActivity(self.name, self.host, self.size + effort.size, recent, now, self.fate)
+        return WorkerActivity(self.name, self.host, self.size + effort.size, recent, self.fate)
 
 
 class Timeline:
@@ -80,7 +80,7 @@ class QueueState:
 
 @dataclass(frozen=True)
 class Progress:
-    """`done`, `total` and `rate` count the stage's own `unit`. A run that is held up has no rate."""
+    """How far a run is. `done`, `total` and `rate` are in the stage's `unit`. A run that is held up has no rate."""
 
     stage: str
     done: int
@@ -93,6 +93,8 @@ class Progress:
     unit: Unit = "input"
     held_up: str | None = None  # `stalled` or `waiting for workers`
     idle_seconds: float = 0.0  # since the last sign of work
+    seconds_ahead: float = 0.0  # an estimate of the stages that have not begun
+    quiet_workers: int = 0  # workers that have a task and show no sign of work
 
     @property
     def in_bytes(self) -> bool:
@@ -104,12 +106,13 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        return max(0, self.total - self.done) / self.rate if self.rate else None
+        """The time left in the whole run: this stage at its current rate, and then the stages ahead."""
+        return max(0, self.total - self.done) / self.rate + self.seconds_ahead if self.rate else None
 
 
 @dataclass(frozen=True)
 class InputProgress:
-    """The last stage that went through the input, in bytes of that."""
+    """How far the latest stage that read the input has come, in bytes of input."""
 
     stage: str = "start"
     done: int = 0
@@ -120,14 +123,14 @@ class InputProgress:
 
 @dataclass(frozen=True)
 class RunState:
-    """All that a view shows."""
+    """Everything that a view shows of a run."""
 
     title: str
     facts: Mapping[str, str]  # what the job is
-    status: str  # running, finished, failed, cancelled, or lost if its driver is not heard from
+    status: str  # running, finished, failed, cancelled, or unreachable
     failure: str
     warnings: Sequence[str]
-    stages: Sequence[str]  # those that have begun
+    stages: Sequence[str]  # the stages that have begun
     ahead: Sequence[str]
     now: Progress
     input: InputProgress
@@ -141,5 +144,5 @@ class RunState:
     def headline(self) -> str:
         return (self.status == "running" and self.now.held_up) or self.status
 
-    def as_lost(self) -> Self:
-        return replace(self, status="lost") if self.status == "running" else self
+    def as_unreachable(self) -> Self:
+        return replace(self, status="unreachable") if self.status == "running" else self

@@ -15,7 +15,7 @@ from typing import Any
 from dasktok.core.units import counted
 from dasktok.display.events import announce, subscribed
 from dasktok.display.ranks import Rank, Ranks, is_shown
-from dasktok.display.scope import LOGGER, attached, current_run, spelt, start_thread
+from dasktok.display.scope import LOGGER, attached, current_run, spelt_record, start_thread
 from dasktok.display.tracker import Tracker
 from dasktok.errors import StoreError, continued
 
@@ -37,7 +37,7 @@ class LogForwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = self.format(record)
         # dasktok's own warnings count as repeats when only their values differ, such as the file in a retry.
-        gist = text if hasattr(record, "asked_rank") else str(record.msg)
+        gist = None if hasattr(record, "asked_rank") else str(record.msg)  # None marks a user's own message
         sender = self._worker.address, socket.gethostname()
         content = *sender, record.levelno, text, gist, getattr(record, "asked_rank", None)
         announce(self._run_id, "log", content, self._worker)
@@ -105,7 +105,7 @@ class _Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if current_run() in (None, self._tracker.run_id):
-            self._tracker.warn(spelt(record.getMessage()))
+            self._tracker.warn(spelt_record(record, record.getMessage()))
 
 
 @contextlib.contextmanager
@@ -122,6 +122,7 @@ def noting_warnings(tracker: Tracker) -> Iterator[None]:
 class _Repeats:
     first: Rank
     text: str
+    verbatim: bool
     due: float | None  # None once it has been shown
     count: int = 0
     ranks: set[Rank] = field(default_factory=set)
@@ -148,31 +149,32 @@ class Relay:
         for key in self._warnings:
             self._show_warning(key)
 
-    def _take(self, address: str, host: str, level: int, text: str, gist: str, asked: int | None) -> None:
+    def _take(self, address: str, host: str, level: int, text: str, gist: str | None, asked: int | None) -> None:
         rank = self.ranks.of(address, host)
         if self._files:
             self._files.write(rank, level, text)
         if level >= logging.WARNING:
-            if (level, gist) not in self._warnings:
-                self._warnings[level, gist] = _Repeats(rank, text, time.monotonic() + GATHERING_SECONDS)
-                self._waiting.append((level, gist))
-            self._warnings[level, gist].count += 1
-            self._warnings[level, gist].ranks.add(rank)
+            if (key := (level, gist or text)) not in self._warnings:
+                self._warnings[key] = _Repeats(rank, text, gist is None, time.monotonic() + GATHERING_SECONDS)
+                self._waiting.append(key)
+            self._warnings[key].count += 1
+            self._warnings[key].ranks.add(rank)
         elif level >= logging.INFO and is_shown(rank, self._chosen, asked):
-            _show(rank, level, text)
+            _show(rank, level, text, gist is None)
 
     def _show_warning(self, key: tuple[int, str]) -> None:
         repeats = self._warnings[key]
         times = counted(repeats.count, "time" if repeats.due else "more time")
         count = f" ({times}, on {counted(len(repeats.ranks), 'worker')})"
         if repeats.count:
-            _show(repeats.first, key[0], repeats.text + (count if repeats.count > 1 or not repeats.due else ""))
+            text = repeats.text + (count if repeats.count > 1 or not repeats.due else "")
+            _show(repeats.first, key[0], text, repeats.verbatim)
         repeats.due, repeats.count, repeats.ranks = None, 0, set()
 
 
-def _show(rank: Rank, level: int, text: str) -> None:
+def _show(rank: Rank, level: int, text: str, verbatim: bool) -> None:
     logging.getLogger("dasktok.worker").log(
-        level, "[rank %d] %s", rank.global_rank, text, extra=dataclasses.asdict(rank)
+        level, "[rank %d] %s", rank.global_rank, text, extra=dataclasses.asdict(rank) | {"verbatim": verbatim}
     )
 
 

@@ -25,7 +25,7 @@ _FRAME = '{% extends "base.html" %}{% block content %}{{ content|safe }}{% endbl
 NAME = "dasktok"
 MOST_RUNS = 8
 WAIT_SECONDS = 3.0
-LOST_SECONDS = 10.0  # of silence from a driver
+UNREACHABLE_SECONDS = 10.0  # of silence from a driver
 PATIENCE_SECONDS = 30.0  # of a browser with the scheduler
 
 
@@ -138,7 +138,7 @@ def keep_counting(scheduler: Any, wanted: bool) -> None:
 
 
 class Board:
-    """The latest picture of each run. HTML is made only when a browser asks."""
+    """The latest state of each run. HTML is made only when a browser asks."""
 
     def __init__(self) -> None:
         self.runs: dict[str, tuple[RunState, float | None]] = {}  # with the time that it came, if more should follow
@@ -146,9 +146,9 @@ class Board:
         self.changed = locks.Condition()
         self.watched_until = 0.0
 
-    def html(self, lost_seconds: float) -> str:
+    def html(self, patience: float) -> str:
         now = time.monotonic()
-        runs = (run.as_lost() if sent and now - sent > lost_seconds else run for run, sent in self.runs.values())
+        runs = (run.as_unreachable() if sent and now - sent > patience else run for run, sent in self.runs.values())
         return "".join(f"<section>{view.on_page(run)}</section>" for run in reversed(list(runs)))
 
 
@@ -164,12 +164,14 @@ class Page(web.RequestHandler):
         board.watched_until = time.monotonic() + WAIT_SECONDS
         if after == str(board.version):
             await board.changed.wait(time.time() + WAIT_SECONDS)
-        # The scheduler usually lives in the driver, and then only the browser can tell that the run is lost.
-        self.write({"version": board.version, "html": board.html(LOST_SECONDS), "if_lost": board.html(-1)})
+        # The scheduler usually lives in the driver, and then only the browser can tell that it is out of reach.
+        self.write(
+            {"version": board.version, "html": board.html(UNREACHABLE_SECONDS), "if_unreachable": board.html(-1)}
+        )
 
 
 def post(run_id: str, run: RunState, dask_scheduler: Any) -> bool | None:
-    """Store a run's picture. Returns whether anybody is watching, or None if the page cannot be shown here."""
+    """Store a run's state. Returns whether anybody is watching, or None if the page cannot be shown here."""
     state = page_state(dask_scheduler)
     if NAME not in state:
         state[NAME] = None

@@ -68,7 +68,7 @@ class RankedLogger(logging.LoggerAdapter):
         super().__init__(logging.getLogger("dasktok.transform"))
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
-        kwargs["extra"] = {**(kwargs.get("extra") or {}), "asked_rank": kwargs.pop("rank", None)}
+        kwargs["extra"] = {**(kwargs.get("extra") or {}), "asked_rank": kwargs.pop("rank", None), "verbatim": True}
         return msg, kwargs
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -37,7 +37,7 @@ def within(scope: Scope) -> Iterator[None]:
 
 @contextlib.contextmanager
 def spelling(respell: Callable[[str], str]) -> Iterator[None]:
-    """Within the block, `respell` rewrites the warnings and failures that are shown, and an error that leaves it."""
+    """Within the block, `respell` rewrites the messages that are shown, and an error that leaves it."""
     token = _spelling.set(respell)
     try:
         yield
@@ -50,7 +50,13 @@ def spelling(respell: Callable[[str], str]) -> Iterator[None]:
 
 
 def spelt(message: str) -> str:
+    """The message as the current caller should read it: with flags on the command line, and keywords in Python."""
     return _spelling.get()(message)
+
+
+def spelt_record(record: logging.LogRecord, text: str) -> str:
+    """As `spelt`, unless the record is marked `verbatim`, as a user's own messages are."""
+    return text if getattr(record, "verbatim", False) else spelt(text)
 
 
 def current_run() -> str | None:

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dasktok.core.units import readable_count, readable_size, readable_time
+from dasktok.core.units import counted, readable_count, readable_size, readable_time
 from dasktok.display.figures import Progress
 from dasktok.display.scope import repeating
 from dasktok.display.tracker import Tracker
@@ -33,6 +33,8 @@ def figures(now: Progress) -> str:
         parts.append(f"{readable_size(now.rate)}/s")
     if now.seconds_left is not None:
         parts.append(f"{readable_time(now.seconds_left)} left")
+    if now.quiet_workers:
+        parts.append(f"{counted(now.quiet_workers, 'worker')} quiet")
     return ", ".join(parts)
 
 

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import dataclasses
+import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from dasktok.core.ledger import Account, Ledger
 from dasktok.display.figures import (
@@ -25,6 +26,10 @@ from dasktok.errors import Cancelled, DasktokError
 RATE_WINDOW_SECONDS = 20.0
 STALLED_SECONDS = 10.0
 MOST_WARNINGS = 20
+# A later stage is estimated as so many passes over the tokens, each of which reads and writes them. The usual is one.
+PASSES = {"shuffle": 3, "mix": 3, "dedup": 2, "pack": 2, "write": 0.5}
+TOKENS_COPIED_A_SECOND = 50_000_000  # by one worker
+STAGE_START_SECONDS = 0.3
 DEATH = "The worker at %s died. Its work is done again."
 
 
@@ -54,11 +59,12 @@ class Tracker:
         self._account: Account = []
         self._workers: dict[str, WorkerActivity] = {}
         self._connected: int | None = None
+        self._silences: dict[str, float] = {}  # of the workers that have a task, by address
         self._workers_died = 0
         self._timeline = Timeline()
 
     def _clock(self) -> float:
-        """It stops with the run, so that the views and the summary agree."""
+        """The time now, or the time at which the run ended, so that the views and the summary agree."""
         return self._ended or time.monotonic()
 
     @property
@@ -73,9 +79,9 @@ class Tracker:
         return self._stage_seconds | {self._stage: earlier + self._clock() - self._stage_started}
 
     def begin(self, stage: str, total: int, unit: Unit = "input", enough: int | None = None) -> None:
-        """The stage ends before its `total` if it has made `enough` documents."""
+        """Begin a stage of `total` units. With `enough`, it ends as soon as it has made that many documents."""
         with self._lock:
-            self._stage_seconds, self._input = self._spent(), self._reading(has_ended=True)
+            self._stage_seconds, self._input = self._spent(), self._input_progress(has_ended=True)
             self._stage_started = self._moved = time.monotonic()
             self._stage, self._total, self._done, self._reused = stage, total, 0, 0
             self._unit, self._enough = unit, enough
@@ -103,13 +109,18 @@ class Tracker:
         """What a worker did since its last report. Work that is done twice counts twice here."""
         with self._lock:
             worker = self._workers.get(address) or WorkerActivity(name, host)
-            self._workers[address] = worker.after(effort, self.seconds)
+            self._workers[address] = worker.after(effort)
             self._connected = self._connected or None  # any count of none is out of date
 
-    def report_workers(self, connected: int, idle_seconds: float, gone: Collection[str], dead: Collection[str]) -> None:
-        """What the scheduler sees. `idle_seconds` is that of the liveliest task; `gone` includes `dead`."""
+    def report_workers(
+        self, silences: Mapping[str, float | None], gone: Collection[str], dead: Collection[str]
+    ) -> None:
+        """Note each connected worker's seconds of silence, or None if it has no task. `gone` includes `dead`."""
         with self._lock:
-            self._connected, self._moved = connected, max(self._moved, time.monotonic() - idle_seconds)
+            self._silences = {address: seconds for address, seconds in silences.items() if seconds is not None}
+            # While no worker has a task, the driver is at work.
+            idle = min(self._silences.values(), default=0.0 if silences else math.inf)
+            self._connected, self._moved = len(silences), max(self._moved, time.monotonic() - idle)
             self._workers_died += len(dead)
             for address in dead:
                 self.warn(DEATH % address)
@@ -134,7 +145,7 @@ class Tracker:
             self._note_rate()
 
     def count_rows(self, ledger: Ledger) -> None:
-        """What became of a finished task's rows."""
+        """Add the ledger of a finished task."""
         with self._lock:
             self._ledger += ledger
             self._note_account(self._ledger.account())
@@ -151,7 +162,7 @@ class Tracker:
 
     @contextlib.contextmanager
     def ending(self) -> Iterator[None]:
-        """The way that the block ends is the run's status."""
+        """Set the run's status by how the block ends: finished, cancelled or failed."""
         try:
             yield
             self._status = "finished"
@@ -159,7 +170,7 @@ class Tracker:
             self._status = "cancelled"
             raise
         except BaseException as error:
-            # The dashboard has no login, and only dasktok's own messages are known to hold no secret.
+            # Others may see a dashboard, and only dasktok's own messages are known to hold no secret.
             reason = spelt(str(error)) if isinstance(error, DasktokError) else f"An unexpected {type(error).__name__}."
             self._status, self._failure = "failed", reason
             raise
@@ -176,7 +187,7 @@ class Tracker:
     def _fresh(self) -> int:
         return self._done - self._reused + sum(size for size, _, _ in self._in_hand.values())
 
-    def _reading(self, has_ended: bool = False) -> InputProgress:
+    def _input_progress(self, has_ended: bool = False) -> InputProgress:
         if self._unit != "input":
             return self._input
         rate = self._fresh() / (self._spent()[self._stage] or 1) if has_ended else 0.0
@@ -189,6 +200,16 @@ class Tracker:
             return "waiting for workers"
         return "stalled" if self._connected and idle_seconds > STALLED_SECONDS else None
 
+    def _quiet(self) -> dict[str, float]:
+        return {address: seconds for address, seconds in self._silences.items() if seconds > STALLED_SECONDS}
+
+    def _seconds_ahead(self, tokens: float) -> float:
+        """Estimate the stages that have not begun, for this many tokens. Slow writing so far makes it longer."""
+        efforts = [worker.recent for worker in self._workers.values() if not worker.fate]
+        writing = sum(each.writing for each in efforts) / (sum(each.size for each in efforts) or 1)
+        one_pass = max(tokens / TOKENS_COPIED_A_SECOND, writing * self._input_progress().total) / (self._connected or 1)
+        return sum(STAGE_START_SECONDS + PASSES.get(stage, 1) * one_pass for stage in self.ahead)
+
     def progress(self) -> Progress:
         with self._lock:
             now, fresh = self._clock(), self._fresh()
@@ -196,23 +217,27 @@ class Tracker:
             done, held_up = fresh + self._reused, self._held_up(now - self._moved)
             documents = self._documents + sum(documents for _, documents, _ in self._in_hand.values())
             needed = done * self._enough // documents if self._enough and documents else self._total
+            tokens = self._tokens + sum(tokens for _, _, tokens in self._in_hand.values())
+            total = min(self._total, needed)
             return Progress(
                 stage=self._stage,
                 done=done,
-                total=min(self._total, needed),
+                total=total,
                 documents=documents,
-                tokens=self._tokens + sum(tokens for _, _, tokens in self._in_hand.values()),
+                tokens=tokens,
                 rate=max(0, fresh - before) / (now - since) if now > since and not held_up else 0.0,
                 seconds=self.seconds,
                 queue=self.queue_state(),
                 unit=self._unit,
                 held_up=held_up,
                 idle_seconds=now - self._moved,
+                seconds_ahead=self._seconds_ahead(tokens * total / done if self._unit == "input" and done else tokens),
+                quiet_workers=len(self._quiet()),
             )
 
     def state(self) -> RunState:
         with self._lock:
-            now, reading = self.progress(), self._reading()
+            now, reading, quiet = self.progress(), self._input_progress(), self._quiet()
             if now.unit == "input" and reading.done > reading.reused:
                 self._timeline.note(now.seconds, reading.done - reading.reused)
             return RunState(
@@ -228,6 +253,6 @@ class Tracker:
                 shards_reused=self._shards_reused,
                 account=self._account,
                 rates=self._timeline.rates(),
-                workers=list(self._workers.values()),
+                workers=[dataclasses.replace(each, quiet=quiet.get(at)) for at, each in self._workers.items()],
                 workers_died=self._workers_died,
             )

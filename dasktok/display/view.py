@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dasktok.core.markup import render
+from dasktok.core.markup import render, shell_quoted
 from dasktok.core.units import readable_count, readable_size, readable_time
 from dasktok.display.console import diverted
 from dasktok.display.figures import RunState, WorkerActivity
@@ -18,17 +18,18 @@ from dasktok.display.tracker import Tracker
 
 MOST_ROWS = 64
 SLOW_SHARE = 0.5  # of the median worker's rate
-QUIET_SECONDS = 20.0
 UPDATE_SECONDS = 0.5
 MOST_MESSAGES = 40
 
 
 def summary(run: RunState) -> str:
-    """The bar is that of the stage at hand."""
+    """The headline, the stages, the bar of the current stage, and the main figures."""
     share = 1.0 if run.status == "finished" else run.now.share
     is_reading = run.now.unit == "input" and run.now.total
     reused = min(share, run.input.reused / run.now.total) if is_reading else 0.0
-    return render("summary.html", run=run, share=share, reused=reused, figures=_figures(run))
+    return render(
+        "summary.html", run=run, share=share, prefix=shell_quoted(run.title), reused=reused, figures=_figures(run)
+    )
 
 
 def details(run: RunState) -> str:
@@ -37,8 +38,7 @@ def details(run: RunState) -> str:
         return ""
 
     def is_quiet(worker: WorkerActivity) -> bool:
-        is_reading = run.status == "running" and run.now.unit == "input" and not worker.fate
-        return is_reading and (bool(run.now.held_up) or run.now.seconds - worker.heard > QUIET_SECONDS)
+        return run.status == "running" and worker.quiet is not None
 
     median = statistics.median([worker.recent.rate for worker in workers if not worker.fate] or [0])
     if len(workers) > MOST_ROWS:
@@ -79,7 +79,7 @@ def _figures(run: RunState) -> dict[str, str]:
         figures["overall"] = f"{readable_size(run.input.done / round(now.seconds, 3))}/s"
     figures["elapsed"] = readable_time(round(now.seconds, 3))  # as the report rounds it
     if is_running:
-        figures[f"left in {now.stage}"] = "–" if now.seconds_left is None else readable_time(now.seconds_left)
+        figures["left (estimate)"] = "–" if now.seconds_left is None else readable_time(now.seconds_left)
     return figures
 
 
@@ -97,6 +97,8 @@ def notebook_shell() -> Any:
 
 
 class LiveView:
+    """A run's view in a notebook. It uses display updates, which need no extension and stay in the saved file."""
+
     def __init__(self, tracker: Tracker, moving: bool, in_background: bool = False) -> None:
         self._tracker, self._moving, self._in_background = tracker, moving, in_background
         self._messages: collections.deque[tuple[str, str]] = collections.deque(maxlen=MOST_MESSAGES)
@@ -104,12 +106,14 @@ class LiveView:
         self._cell = None
 
     def _parts(self) -> dict[str, str]:
-        """The HTML of each of two outputs: apart from the moving figures, the link holds still for a click."""
+        """The HTML of the cell's two outputs. The link is apart from the figures, so that it holds still."""
         run, name = self._tracker.state(), f"dasktok-{self._tracker.run_id}"
         figures = in_notebook(run, self._in_background) if self._moving or run.status != "running" else ""
         failure = [("error", run.failure)] if run.failure and self._in_background else []  # or else the cell raises it
         lines = [*self._messages.copy(), *failure]
-        link = self._tracker.link if run.status == "running" else None
+        link = self._tracker.link
+        if run.status != "running":  # the dashboard usually ends with the run
+            link, lines = None, [line for line in lines if not line[1].startswith(("Dashboard  ", "Tunnel  "))]
         return {name: figures, f"{name}-messages": messages(link, lines)}
 
     def show(self) -> None:

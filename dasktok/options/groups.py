@@ -68,14 +68,14 @@ class InputOptions:
     dataset_config: str | None = option(
         None, text, "the configuration of a Hugging Face dataset", metavar="NAME")
     split: str | None = option(
-        None, text, "its split (train), a slice such as 'train[:1%]', or a sum such as train+test",
+        None, text, "the dataset's split (train), a slice such as 'train[:1%]', or a sum such as train+test",
         metavar="SPLIT")
     data_files: tuple[str, ...] = option(
-        (), texts, "take only these of its files, such as 'en/*-0000?-*'", metavar="GLOB")
+        (), texts, "take only these of the dataset's files, such as 'en/*-0000?-*'", metavar="GLOB")
     revision: str | None = option(
-        None, text, "its branch, tag or commit on the hub (main)", metavar="REV")
+        None, text, "the dataset's branch, tag or commit on the hub (main)", metavar="REV")
     columns: tuple[str, ...] = option(
-        ("text",), texts, "one output for each (text); a.b reaches a nested key",
+        ("text",), texts, "the columns to tokenize, each to its own output (text); a.b reaches a nested key",
         metavar="NAME", aliases=("json_keys",))
     id_column: str | None = option(
         None, text, "keep each row's own id, from this column, with its source", metavar="NAME")
@@ -140,10 +140,10 @@ class TextOptions:
         None, text, "how to split a text, for an unknown rank file: a name such as llama3, or a regex",
         metavar="PATTERN")
     tokenizer_special_tokens: tuple[str, ...] = option(
-        (), texts, "the special tokens of such a rank file, in order; other tokenizers get them added",
+        (), texts, "the special tokens of an unknown rank file, in order; other tokenizers get them added",
         metavar="TOKEN", aliases=("tiktoken_special_tokens",))
     vocab_size: int | None = option(
-        None, positive, "of NullTokenizer, or of TikTokenizer (131072)", metavar="N")
+        None, positive, "the vocabulary size of NullTokenizer, or of TikTokenizer (131072)", metavar="N")
     tiktoken_num_special_tokens: int = option(
         1000, natural, "the ids that TikTokenizer keeps for special tokens (1000)", metavar="N")
     tokenizer_sentencepiece_legacy: bool = option(
@@ -170,9 +170,9 @@ class TextOptions:
         False, switch, "one sequence for each sentence")
     sentence_splitter: str = option(
         "sentencex", one_of("sentencex", "punkt"),
-        "sentencex (default), or punkt for Megatron's very boundaries", metavar="NAME")
+        "sentencex (default), or punkt for Megatron's exact boundaries", metavar="NAME")
     lang: str = option(
-        "english", text, "of the sentences: a name or a code (english)", metavar="LANGUAGE")
+        "english", text, "the language of the sentences: a name or a code (english)", metavar="LANGUAGE")
     keep_newlines: bool = option(
         False, switch, "keep the whitespace after a sentence on its end")
     engine: str = option(
@@ -187,7 +187,7 @@ class TextOptions:
 
     @property
     def added_special_tokens(self) -> tuple[str, ...]:
-        """Those to add to a Hugging Face tokenizer. The old Megatron added none."""
+        """The special tokens to add to a Hugging Face tokenizer. Megatron up to 0.14 added none."""
         return () if self.legacy_tokenizer else self.tokenizer_special_tokens
 
 
@@ -228,7 +228,7 @@ class LengthOptions:
         "cutting the stream (concat)", metavar="HOW", bare="fit")
 
     def settled(self, is_chat: bool) -> Self:
-        """With the default of `too_long`, which loses no token of a text and trains on no part of an answer."""
+        """Fill in the default of `too_long`: split a text, which loses no token, and drop a conversation."""
         if not self.max_length or self.too_long or self.pack == "concat":
             return self
         return replace(self, too_long="drop" if is_chat else "split")
@@ -241,7 +241,7 @@ class SelectionOptions:
     shuffle: bool = option(
         False, switch, "shuffle the documents of the whole corpus")
     seed: int = option(
-        1234, natural, "of the shuffle, the mix and the order of packs (1234)", metavar="N")
+        1234, natural, "the seed of the shuffle, the mix and the order of packs (1234)", metavar="N")
     count: int | None = option(
         None, whole_count, "only the first N documents, after any shuffle",
         metavar="N")
@@ -251,7 +251,7 @@ class SelectionOptions:
     decontaminate: tuple[str, ...] = option(
         (), texts, "drop documents that share 13 words in a row with these benchmarks", metavar="SRC")
     benchmark_columns: tuple[str, ...] = option(
-        (), texts, "the columns of their rows whose texts are looked for (all)", metavar="NAME")
+        (), texts, "the benchmarks' columns whose texts are looked for (all)", metavar="NAME")
     dedup: bool = option(
         False, switch, "keep only the first of the documents with equal ids")
     dedup_against: tuple[str, ...] = option(
@@ -311,7 +311,7 @@ class ClusterOptions:
     jobs: int | None = option(
         None, positive, "batch jobs to submit (1)", metavar="N")
     queue: str | None = option(
-        None, text, "the jobs' partition; this and the next five override jobqueue.yaml",
+        None, text, "the jobs' partition; like the other job flags, it overrides jobqueue.yaml",
         metavar="NAME")
     account: str | None = option(
         None, text, "who is charged for the jobs", metavar="NAME")

@@ -45,7 +45,7 @@ OPTIONS = {option.name: option for option in _OPTIONS}
 CLUSTER_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group == "cluster")
 FIND_OPTIONS = tuple(name for name in CLUSTER_OPTIONS if name not in ("detach", "partition_size"))
 TOKENIZE_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group != "mix")
-# Those with which a merge cuts, drops or repeats documents.
+# The options with which a merge cuts, drops or repeats documents.
 MERGE_STEPS = ("dedup", "dedup_against", *(name for name, each in OPTIONS.items() if each.group in ("lengths", "mix")))
 MERGE_OPTIONS = (
     *("output_prefix", "tokens_per_file", "shuffle", "seed", "overwrite"),
@@ -95,9 +95,9 @@ class Job:
         return self.of(self.values() | values, self.datasets, self.settings)
 
     def log_settings(self) -> None:
-        """A leftover file or variable would otherwise change the job unseen."""
+        """Log what came from variables and the settings file, so that a forgotten one cannot change the job unseen."""
         for line in self.settings:
-            log.info("Settings   %s", line)
+            log.info("Settings   %s", line, extra={"verbatim": True})
 
     def recorded(self, *groups: str) -> dict[str, Any]:
         """The options that can change the output, as a manifest has them: those of these groups, or of all."""
@@ -115,7 +115,7 @@ class Job:
 
 
 def changed_options(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not at their default."""
+    """The options whose values are not the default."""
     return {name: value for name, value in values.items() if value != OPTIONS[name].default}
 
 
@@ -142,7 +142,7 @@ def refuse_conflicts(job: Job) -> None:
 
 
 def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
-    """A warning for each. The format's defaults must be filled in."""
+    """A warning for each given option that has no effect. The job must have its format's defaults filled in."""
     kind, detach = None if has_cluster else job.cluster.kind, job.cluster.detach
     submits = detach or kind in ("slurm", "pbs", "lsf", "sge")
     conditions = {
@@ -180,6 +180,8 @@ def make_job(
     values, settings = _from_keywords(given), []
     if misplaced := [as_flag(name) for name in values if name not in (*TOKENIZE_OPTIONS, *used)]:
         raise UsageError(f"{misplaced[0]} is for `merge`: tokenize each source by itself, and then mix the datasets.")
+    if config and config != os.devnull and os.path.exists(DEFAULT_FILE) and _is_another_file(config):
+        settings.append(f"./{DEFAULT_FILE} is not read, because {config} takes its place")
     for source, found in ("variables", _from_variables(os.environ)), (config or DEFAULT_FILE, _from_file(config)):
         taken = {name: value for name, value in found.items() if name in used and name not in values}
         if taken:
@@ -211,6 +213,10 @@ def make_merge_job(datasets: Any, given: Mapping[str, Any]) -> Job:
     format, tokenizer, columns, source = (None if given.get(name) is None else values[name] for name in own)
     datasets = DatasetOptions(names, format, tokenizer, columns or (), source)
     return Job.of({name: values[name] for name in MERGE_OPTIONS}, datasets, job.settings)
+
+
+def _is_another_file(config: str | os.PathLike[str]) -> bool:
+    return Path(config).expanduser().resolve() != Path(DEFAULT_FILE).resolve()
 
 
 def _without_secrets(name: str, value: Any) -> str:

@@ -1,4 +1,4 @@
-"""The public functions' keywords, for editors. `make keywords` writes this file from `job/groups.py`."""
+"""The public functions' keywords, for editors. `make keywords` writes this file from `groups.py`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _RunKeywords(ClusterKeywords, total=False):
     log_dir: Name | None
     json: bool | None
     format: str | None
-    tokenizer: Name | None
+    tokenizer: Any
     columns: str | Sequence[str] | None
     tokenizer_from: str | None
 

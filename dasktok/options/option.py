@@ -154,7 +154,7 @@ def epochs(raw: Any) -> str:
 
 
 def _decimal(raw: Any) -> str:
-    """Kept as it was written, since 0.1 is no float."""
+    """Check a decimal number, and keep it as text, because a float cannot hold 0.1 exactly."""
     value = str(raw).strip()
     if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?%?|[0-9]+/[1-9][0-9]*", value):
         raise ValueError("expected a number of 0 or more, such as 3, 0.25 or 25%")

@@ -12,11 +12,12 @@ from dasktok.display.scope import Scope, start_thread, within
 from dasktok.display.terminal import line, on_terminal
 from dasktok.display.tracker import Tracker
 from dasktok.display.view import LiveView, notebook_shell
-from dasktok.errors import Cancelled, UsageError, one_line
+from dasktok.errors import Cancelled, UsageError, explain_interrupt, one_line
 from dasktok.options import Job, as_flag
 from dasktok.sources import Transform
 from dasktok.stores import absolute
 
+GOES_ON = "The run goes on for as long as this process does. Call its result() to wait again, or cancel() to stop it."
 # The runs under way, with what each was asked to do, by output prefix.
 _submitted: dict[str, tuple["Run", dict[str, Any]]] = {}
 _submitting = threading.Lock()
@@ -67,8 +68,12 @@ class Run:
                 stack.enter_context(within(self._scope))
                 console = stack.enter_context(console_logging())
                 stack.enter_context(on_terminal(self._tracker, console, self._log_interval))
-            if not self._ended.wait(timeout):
-                raise TimeoutError(f"The run is still going after {timeout} s.")
+            try:
+                if not self._ended.wait(timeout):
+                    raise TimeoutError(f"The run is still going after {timeout} s.")
+            except KeyboardInterrupt as interrupt:
+                explain_interrupt(interrupt, GOES_ON)
+                raise
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
@@ -91,7 +96,7 @@ class Run:
 
 
 def joined_or_started(job: Job, python_input: Any, start: Callable[[], Run]) -> Run:
-    """A cell that is run again takes over the run that it started, which nothing else could show or stop."""
+    """Start the job, or return its run if one is under way. So a cell that is run again can still show and stop it."""
     transform = job.input.transform and Transform.of(job.input.transform).fingerprint
     asked = job.recorded() | {"input": (job.input.paths, id(python_input)), "transform": transform}
     with _submitting:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dasktok.dataset.dataset import Dataset
 from dasktok.dataset.report import Report
 from dasktok.display.console import console_logging
-from dasktok.errors import UsageError
+from dasktok.errors import CallError, UsageError
 from dasktok.options import Job
 from dasktok.stores import Access, current_access
 
@@ -71,7 +71,11 @@ def shown(tracker: "Tracker", interval: float) -> Iterator[None]:
 
 
 def accessing(storage_options: StorageOptions, names: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
+    """Use these storage options for the addresses in `names`. An open `Dataset` brings the options that opened it."""
     names = list(names)
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise CallError(f"Expected a path or an address, and got {name!r:.80}. Give each option by name.")
     opened = (name._access.given for name in names if isinstance(name, Dataset))
     storage_options = storage_options or {scheme: own for given in opened for scheme, own in given.items()}
     return Access.fixed(storage_options, map(os.fspath, names)).applied()

@@ -87,7 +87,9 @@ def load_pretrained(name: str, trust_remote_code: bool) -> Any:
             raise TokenizerError(
                 f"The tokenizer {name} brings its own code. If you trust it, allow it to run with --trust-remote-code."
             ) from error
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = str(error).strip().partition("\n")[0].rstrip(".:")
+        if "not a valid model identifier" in cause:
+            cause = "there is no such folder, and the hub shows no such model. Check its spelling"
         raise TokenizerError(
             f"Cannot load the tokenizer {name}: {cause}. "
             "Give --tokenizer a hub name (set HF_TOKEN for a gated one), a tokenizer's folder or its tokenizer.json. "

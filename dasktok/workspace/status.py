@@ -8,6 +8,7 @@ from dasktok.core.units import counted, readable_count, readable_size, readable_
 from dasktok.display.figures import Progress
 from dasktok.errors import DatasetError
 from dasktok.formats.manifest import ENDING, read_manifest
+from dasktok.options.spelling import for_python
 from dasktok.stores import absolute
 from dasktok.workspace.folder import RECORDS, Workspace
 from dasktok.workspace.lease import BEAT_SECONDS, newest_lease, watch_holder
@@ -29,7 +30,7 @@ class Status(Shown):
     partitions_done: int | None = None
     partitions: int | None = None
     stage: str | None = None
-    seconds_left: float | None = None  # of that stage
+    seconds_left: float | None = None  # of the whole run, as an estimate
     bytes_per_second: float | None = None
     holder: str | None = None
     finished: str | None = None  # when the dataset that stands at the prefix was made
@@ -53,6 +54,9 @@ class Status(Shown):
         if self.error:
             lines.append(f"It failed: {self.error}")
         return "\n".join(lines if self.alive else [*lines, "Run the same command again to go on."])
+
+    def _text_in_python(self) -> str:
+        return for_python(str(self))
 
 
 def status_of(output_prefix: str) -> Status:

@@ -56,10 +56,9 @@ def client():
         yield client
 
 
-@pytest.fixture(scope="module")
-def tab(browser, client):
+@contextlib.contextmanager
+def behind_jupyterhub(browser, port):
     """A tab, and a proxy that takes a prefix off each path and knows no other."""
-    port = client.scheduler_info()["services"]["dashboard"]
     prefix = f"/user/ada/proxy/{port}"
     with Proxy(port) as proxy, browser.new_page() as tab:
 
@@ -69,6 +68,12 @@ def tab(browser, client):
             return proxy.forward(replace(request, target=request.target.removeprefix(prefix)))
 
         proxy.intercept, tab.hub = without_prefix, f"http://127.0.0.1:{proxy.server_port}"
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def tab(browser, client):
+    with behind_jupyterhub(browser, client.scheduler_info()["services"]["dashboard"]) as tab:
         yield tab
 
 
@@ -132,6 +137,26 @@ def test_the_bars_and_the_page_advance_and_the_page_ends_at_the_manifests_totals
     expect(page.locator("#note")).to_contain_text("has closed")
     for text in ("finished", "100%", f"{documents:,} documents", f"{tokens:,} tokens", "-1 bad, and skipped"):
         expect(page.locator("#runs")).to_contain_text(text)
+
+
+def test_a_runs_own_page_passes_jupyterhub_with_its_token_and_outlasts_a_lost_connection(browser, job, monkeypatch):
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/ada/")
+    run = dasktok.submit("in.jsonl", workers=1, transform="holding:text", **job)
+    try:
+        assert wait_until(lambda: "/dasktok?token=" in (run.dashboard_link or ""))
+        port = re.match(r"/user/ada/proxy/(\d+)/", run.dashboard_link)[1]
+        with behind_jupyterhub(browser, int(port)) as tab:
+            tab.goto(tab.hub + run.dashboard_link)
+            expect(tab.locator(".dtk-phases")).to_have_count(1)
+            tab.context.set_offline(True)
+            expect(tab.locator(".dtk-pill")).to_have_text("unreachable")
+            expect(tab.locator("#runs")).to_contain_text(f"To check, run dasktok status {job['output_prefix']}")
+            tab.screenshot(path="/tmp/b-page.png")
+            tab.context.set_offline(False)
+            expect(tab.locator(".dtk-pill")).to_have_text(re.compile("running|stalled"))
+    finally:
+        Path("gate").touch()
+        run.cancel()
 
 
 def test_a_shuffled_run_says_what_it_is_lists_its_stages_and_ends_at_the_summarys_figures(watched, job):
@@ -204,7 +229,7 @@ def test_a_stopped_worker_stalls_the_run_and_a_killed_one_is_marked_as_dead(watc
     try:
         Path("gate").touch()
         expect(section.locator(".dtk-pill")).to_have_text("stalled")
-        assert figures(section)["now"] == figures(section)["left in tokenize"] == "–" and "stalled" in repr(run)
+        assert figures(section)["now"] == figures(section)["left (estimate)"] == "–" and "stalled" in repr(run)
 
         tab.set_viewport_size({"width": 420, "height": 900})
         expect(section.locator(".dtk-rates")).to_be_visible()
@@ -231,18 +256,18 @@ def driver(job, *flags, env=None):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def test_a_run_is_lost_when_its_driver_is_killed_and_the_scheduler_lives(job, client, tab, monkeypatch):
+def test_a_run_is_unreachable_when_its_driver_is_killed_and_the_scheduler_lives(job, client, tab, monkeypatch):
     with driver(job, "--cluster", client.scheduler.address) as (process, link):
         tab.goto(link)
         section = tab.locator("#runs > section", has_text=job["output_prefix"])
         expect(section.locator(".dtk-pill")).to_have_text("running")
         process.kill()
-        monkeypatch.setattr(page, "LOST_SECONDS", 1.0)
-        expect(section.locator(".dtk-pill")).to_have_text("lost")
+        monkeypatch.setattr(page, "UNREACHABLE_SECONDS", 1.0)
+        expect(section.locator(".dtk-pill")).to_have_text("unreachable")
     assert not any(label.startswith(("left", "now")) for label in figures(section))
 
 
-def test_a_run_waits_in_slurms_queue_and_is_lost_when_the_scheduler_dies_with_its_driver(job, slurm, tab):
+def test_a_run_waits_in_slurms_queue_and_is_unreachable_when_the_scheduler_dies_with_its_driver(job, slurm, tab):
     resources = ["--cores", 1, "--memory", "1GiB", "--interface", "lo", "--queue", "parked"]
     try:
         with driver(job, "--cluster", "slurm", *resources, env=slurm.env) as (process, link):
@@ -250,7 +275,7 @@ def test_a_run_waits_in_slurms_queue_and_is_lost_when_the_scheduler_dies_with_it
             expect(tab.locator(".dtk-pill")).to_have_text("waiting for workers")
             expect(tab.locator("#runs")).to_contain_text("jobs: 0 running, 1 pending (PartitionDown)")
             process.kill()
-            expect(tab.locator(".dtk-pill")).to_have_text("lost")
+            expect(tab.locator(".dtk-pill")).to_have_text("unreachable")
             expect(tab.locator("#runs")).not_to_contain_text("pending")
     finally:
         slurm.cancel_all()

@@ -1,4 +1,5 @@
 import logging
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,16 @@ def gated(gate, name="", row_number=200):
     return transform
 
 
-def test_a_cancelled_run_resumes_to_the_same_bytes(job, client, tokenize, tmp_path):
+def test_a_cancelled_run_resumes_to_the_same_bytes(job, client, tokenize, tmp_path, monkeypatch):
     job |= {"transform": gated(str(tmp_path / "gate")), "client": client}
     run = dasktok.submit("in.jsonl", output_prefix="out/run", **job)
     assert wait_until(Path("gate-reached").exists)
     with pytest.raises(TimeoutError):
         run.result(timeout=0.01)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as interrupt:
+        patch.setattr(run._ended, "wait", lambda timeout: signal.default_int_handler(signal.SIGINT, None))
+        run.result()
+    assert interrupt.value._render_traceback_()[0].startswith("Interrupted. The run goes on")
     assert run.status == "running" and run.dashboard_link.endswith("/dasktok")
     assert run.cancel() and run.status == "cancelled"
     with pytest.raises(Cancelled):

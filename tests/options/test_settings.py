@@ -87,3 +87,11 @@ def test_a_wrong_file_is_explained(text, message):
 def test_a_wrong_option_is_named(change, message):
     with pytest.raises(UsageError, match=message):
         make_job(BASE | change)
+
+
+def test_a_named_file_says_that_it_replaces_the_usual_one():
+    Path("dasktok.yaml").write_text("workers: 1")
+    Path("other.yaml").write_text("")
+    job = make_job(BASE | {"config": "other.yaml"})
+    assert job.cluster.workers is None and "./dasktok.yaml is not read, because other.yaml" in job.settings[0]
+    assert "not read" not in str(make_job(BASE | {"config": "./dasktok.yaml"}).settings)

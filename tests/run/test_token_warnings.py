@@ -33,3 +33,7 @@ def test_texts_that_bring_their_own_end_token_are_warned_of_before_the_run_ends(
         tokenize(source, transform=lambda row: 1 if row["text"] == "poison" else row["text"], partition_size="100kB")
     (warning,) = warnings_of(capsys)
     assert "the texts end with it already" in warning
+
+
+def test_a_tokenizer_that_ends_each_text_needs_no_other_separator(tokenize):
+    assert tokenize(write_jsonl("in.jsonl", ["plain words"]), append_eod=False, **T5).report.warnings == []

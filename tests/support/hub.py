@@ -98,6 +98,11 @@ class Handler(BaseHTTPRequestHandler):
                 return self.send(429, b"", {"Retry-After": 0})
         route = ROUTE.fullmatch(url.path)
         repository = route and self.server.hub.repositories.get(route["name"])
+        if not repository and "/datasets/" not in url.path and not self.headers["Authorization"]:
+            # The real hub does not tell a stranger whether a private model of this name exists.
+            # The client infers the code from a 401, but only for an https address.
+            headers = {"X-Error-Message": "Invalid username or password.", "X-Error-Code": "RepoNotFound"}
+            return self.send(401, b"", headers)
         if not repository:
             return self.refuse(404, "RepoNotFound")
         repository = hub.commits.get(route["revision"], repository)

@@ -64,7 +64,7 @@ def _ids(sample: Sample) -> NDArray[np.int64]:
 
 
 def _decoder(asked: str | None, named_by_run: str | None, data_url: str) -> Decoder:
-    """The tokenizer that was asked for; or else the one stored with a dasktok dataset; or else the run's."""
+    """Decode with the tokenizer that the user named, or the one stored with the data, or the one that the run names."""
     if asked:
         return Decoder(load_named(asked).spec)
     with contextlib.suppress(DasktokError):

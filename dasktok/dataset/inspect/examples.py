@@ -1,5 +1,6 @@
 """What `inspect` gives back and how it is shown, with a measure of repetition in an example."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -13,10 +14,13 @@ from dasktok.errors import continued, one_line
 
 NGRAM = 8
 SHOWN_IN_A_NOTEBOOK = 64
+SHOWN_IN_A_SUMMARY = 5
 
 
 @dataclass(frozen=True)
 class RepetitionFilter:
+    """OLMo's filter, which masks an example that repeats a short run of ids many times in a row."""
+
     min_period: int = 1
     max_period: int = 0  # which masks nothing
     max_count: int = 32
@@ -96,6 +100,25 @@ class Example:
         return render("examples.html", title=counted(len(self.ids), "token"), examples=[self], opened=self)
 
 
+def summary(examples: Sequence[Example], is_partial: bool = False) -> str:
+    """A few lines on the examples: how many there are, which of them repeat most, and which files they come from."""
+    if not examples:
+        return "No examples."
+    steps, ranks = len({each.step for each in examples}), len({each.rank for each in examples})
+    head = f"{counted(len(examples), 'example')}, from {counted(steps, 'step')} and {counted(ranks, 'rank')}"
+    masked = sum(bool(each.masked) for each in examples)
+    lines = [f"{'The first ' if is_partial else ''}{head}{f'; {masked:,} masked' if masked else ''}."]
+    lines.append(f"Most repetitive, by the share of their {NGRAM}-grams that repeat:")
+    for each in sorted(examples, key=lambda each: -each.repeats)[:SHOWN_IN_A_SUMMARY]:
+        place = f"step {each.step}, rank {each.rank}, example {each.example}"
+        lines.append(f"  {each.repeats:4.0%}  {place}: {each.text[:50]!r}{'...' if each.text[50:] else ''}")
+    files = collections.Counter(part.source or part.file for each in examples for part in each.documents or ())
+    if files:
+        lines.append(f"Documents from {counted(len(files), 'file')}, the commonest first:")
+        lines += [f"  {count:>4,}  {file}" for file, count in files.most_common(SHOWN_IN_A_SUMMARY)]
+    return "\n".join(map(one_line, lines))
+
+
 @dataclass(frozen=True)
 class Inspection(Sequence[Example]):
     """The examples, by step, rank and place in the rank's batch."""
@@ -109,7 +132,7 @@ class Inspection(Sequence[Example]):
         return self.examples[index]
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.examples))
+        return "\n\n".join([summary(self.examples), *map(str, self.examples)])
 
     def _repr_html_(self) -> str:
         by_repeats = sorted(range(len(self)), key=lambda number: -self[number].repeats)[:SHOWN_IN_A_NOTEBOOK]

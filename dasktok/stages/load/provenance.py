@@ -141,5 +141,6 @@ def _losses(found: Survey, totals: Sequence[Totals], packed: bool) -> Iterator[s
             f"The {found.format} format has no sequences, so the boundaries between the sentences or list items of "
             f"{counted(joined, 'document')} are lost. Every token is kept."
         )
-    if found.one_recipe and found.recipe.eod_id is found.recipe.bos_id is None and not found.members[0].masked:
+    is_bare = found.one_recipe and found.recipe.eod_id is found.recipe.bos_id is None and not found.recipe.suffix_ids
+    if is_bare and not found.members[0].masked:
         yield NO_SEPARATOR

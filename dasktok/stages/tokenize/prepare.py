@@ -34,7 +34,7 @@ from dasktok.sources.staged import staged_tokenizer
 from dasktok.stages.limit import Limits, splits_late
 from dasktok.stages.tokenize.row_steps import RowSteps
 from dasktok.stores import absolute, unpinned
-from dasktok.tokenizers import load_tokenizer
+from dasktok.tokenizers import Recipe, load_tokenizer
 from dasktok.tokenizers.library import ChatSettings
 from dasktok.tokenizers.megatron_types import version_note
 from dasktok.workspace import Plan, Workspace
@@ -166,15 +166,15 @@ class Prepared:
         if note := version_note(self.job.text):
             log.info("Megatron   %s", note)
         log.info("Engine     %s: %s", tokenizer.engine, tokenizer.reason)
-        for warning in (*tokenizer.warnings, *self.separator_warnings):
+        for warning in (*tokenizer.warnings, *self.separator_warnings(tokenizer.recipe)):
             log.warning("%s", warning)
         return tokenizer
 
-    @property
-    def separator_warnings(self) -> tuple[str, ...]:
+    def separator_warnings(self, recipe: Recipe) -> tuple[str, ...]:
+        """A tokenizer that ends each text by itself, as T5's does, needs no other separator."""
         job = self.job
         separated = job.text.append_eod or job.chat.enabled or FORMATS[job.output.format].leads_with_separator
-        return () if separated else (NO_SEPARATOR,)
+        return () if separated or recipe.suffix_ids else (NO_SEPARATOR,)
 
     @cached_property
     def chat(self) -> Chat | None:

@@ -80,7 +80,7 @@ def provenance_of(
         dataset=dataclasses.asdict(source.dataset) if source.dataset else None,
         row_ids=bool(prepared.reading.id_column),
         warnings=(
-            *prepared.separator_warnings,
+            *prepared.separator_warnings(prepared.tokenizer.recipe),
             *of_readers,
             *tokens.messages().values(),
             *doubts(ledger.changes.notes),

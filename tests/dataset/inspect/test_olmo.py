@@ -60,7 +60,9 @@ def test_data_indices_of_a_live_restarted_run(config):
         lines = live.compress(f"7\t{rank}\t9\n8\t{rank + 4}\t5\n9\t1".encode()) + live.flush(zlib.Z_SYNC_FLUSH)
         Path(f"run/data-indices/rank{rank}.tsv.gz").write_bytes(gzip.compress(b"6\t2\t3\n7\t30\t31\n") + lines)
     assert numbers([8, 6, 7], rank=1) == [2, 3, 1, 9, 5, 5]
-    assert cli("inspect", "run", -1, 7).stdout.split("\n\n")[2] == '[step=7, rank=1, example=0] "' + '"' * 4 + '"'
+    printed = cli("inspect", "run", -1, 7)
+    assert printed.stderr.startswith("4 examples, from 1 step and 2 ranks.\nMost repetitive")
+    assert printed.stdout.split("\n\n")[2] == '[step=7, rank=1, example=0] "' + '"' * 4 + '"'
     for options, message in [({"step": 9}, "holds steps 6 to 8"), ({"step": 7, "world_size": 4}, "of 2 ranks")]:
         with pytest.raises(DasktokError, match=message):
             numbers(**options)
