@@ -12,9 +12,9 @@ from dask.delayed import Delayed, delayed
 from distributed import WorkerPlugin, get_worker, secede
 
 from dasktok.clusters.dask_internals import is_cancelled, send_heartbeat
-from dasktok.clusters.watchdog import pulse_metric
+from dasktok.clusters.watchdog import heartbeat_metric
 from dasktok.clusters.worker_check import hand_back_if_unfit
-from dasktok.core.process import Pulse, current_pulse, pulsing
+from dasktok.core.process import Heartbeat, current_heartbeat, with_heartbeat
 from dasktok.display.logs import LogForwarder
 from dasktok.display.scope import Scope, within
 from dasktok.errors import ClusterError, DasktokError
@@ -24,7 +24,7 @@ from dasktok.stores.failures import interruptible
 # Seceding takes the thread along, and the usual one holds an engine's word cache. All workers have this pool.
 SIDE_THREADS = "actor"
 
-_running: dict[tuple[str, Any], Pulse] = {}  # by worker and key
+_running: dict[tuple[str, Any], Heartbeat] = {}  # by worker and key
 log = logging.getLogger(__name__)
 
 
@@ -37,9 +37,9 @@ def _run(function: Callable[..., Any], *values: Any) -> Any:
     hand_back_if_unfit()
     worker = get_worker()
     key = worker.get_current_task()  # only this thread can ask, and the thread that reads ahead needs it too
-    pulse = _running[worker.address, key] = Pulse(functools.partial(send_heartbeat, worker))
+    heartbeat = _running[worker.address, key] = Heartbeat(functools.partial(send_heartbeat, worker))
     try:
-        with pulsing(pulse), interruptible(functools.partial(_check, worker, key)):
+        with with_heartbeat(heartbeat), interruptible(functools.partial(_check, worker, key)):
             return function(*values)
     except DasktokError as error:  # raised, an expected failure would make the worker log a traceback
         return error
@@ -60,14 +60,16 @@ def checkpoint() -> None:
 
 
 def _check(worker: Any, key: Any) -> None:
-    current_pulse().beat()
+    current_heartbeat().beat()
     if is_cancelled(worker, key):
         raise ClusterError("A worker was told to stop.")
 
 
-def read_pulses(worker: Any) -> list[tuple[Any, str, bool, float, float]]:
+def read_heartbeats(worker: Any) -> list[tuple[Any, str, bool, float, float]]:
     """The key and the reading of each task that the worker is running, for whichever run."""
-    return [(key, *pulse.read()) for (address, key), pulse in _running.copy().items() if address == worker.address]
+    return [
+        (key, *heartbeat.read()) for (address, key), heartbeat in _running.copy().items() if address == worker.address
+    ]
 
 
 class RunPlugin(WorkerPlugin):
@@ -76,7 +78,7 @@ class RunPlugin(WorkerPlugin):
         self._log_level = log_level
 
     def setup(self, worker: Any) -> None:
-        worker.metrics[pulse_metric(self._run_id)] = read_pulses
+        worker.metrics[heartbeat_metric(self._run_id)] = read_heartbeats
         self._forwarder = LogForwarder(worker, self._run_id, self._log_level)
         with within(Scope(self._run_id)):
             log.info(
@@ -85,4 +87,4 @@ class RunPlugin(WorkerPlugin):
 
     def teardown(self, worker: Any) -> None:
         self._forwarder.close()
-        worker.metrics.pop(pulse_metric(self._run_id), None)
+        worker.metrics.pop(heartbeat_metric(self._run_id), None)

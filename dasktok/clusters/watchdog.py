@@ -43,9 +43,9 @@ class Stall:
     in_transform: bool
 
 
-def pulse_metric(run_id: str) -> str:
-    """The name under which the workers' heartbeats carry their tasks' pulses."""
-    return f"dasktok-{run_id}-pulses"
+def heartbeat_metric(run_id: str) -> str:
+    """The name under which the workers' heartbeats carry those of their tasks."""
+    return f"dasktok-{run_id}-heartbeats"
 
 
 def _survey(metric: str, timeout: float, dask_scheduler: Any) -> tuple[list[Stall], list[str], dict[str, float | None]]:
@@ -54,9 +54,9 @@ def _survey(metric: str, timeout: float, dask_scheduler: Any) -> tuple[list[Stal
     stalls, healthy = [], []
     silences: dict[str, float | None] = {}
     for view in (views := worker_views(dask_scheduler)):
-        pulses = view.metrics.get(metric) or [(None, "", False, 0.0, 0.0)]
-        key, place, in_transform, idle, excused = max(pulses, key=lambda pulse: pulse[3] - pulse[4])
-        unheard = view.unheard - max(pulse[4] for pulse in pulses)
+        heartbeats = view.metrics.get(metric) or [(None, "", False, 0.0, 0.0)]
+        key, place, in_transform, idle, excused = max(heartbeats, key=lambda heartbeat: heartbeat[3] - heartbeat[4])
+        unheard = view.unheard - max(heartbeat[4] for heartbeat in heartbeats)
         # Only a long step can stop the heartbeat, so the views need not wait out an ordinary batch's allowance.
         shown = unheard if excused > LONG_STEP_BYTES / SLOWEST_RATE else view.unheard - len(views) / HEARTBEATS_A_SECOND
         silences[view.address] = max(0.0, shown, idle - excused) if view.assigned else None
@@ -75,7 +75,7 @@ class Watchdog:
     """It looks from a thread of its own, because a frozen worker also blocks every call that goes to all workers."""
 
     def __init__(self, cluster: Cluster, tracker: Tracker, timeout: float) -> None:
-        self._timeout, self._metric, self._tracker = timeout or math.inf, pulse_metric(tracker.run_id), tracker
+        self._timeout, self._metric, self._tracker = timeout or math.inf, heartbeat_metric(tracker.run_id), tracker
         self._connected: set[str] = set()
         self.stalls: collections.deque[tuple[list[Stall], list[str]]] = collections.deque(maxlen=LOOKS)
         self.replaced: set[str] = set()

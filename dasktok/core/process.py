@@ -65,7 +65,7 @@ def _is_in_batch_script() -> bool:
     return False
 
 
-class Pulse:
+class Heartbeat:
     """The task's threads write it, and the worker's heartbeat reads it. `flush` sends a heartbeat at once."""
 
     def __init__(self, flush: Callable[[], None] = lambda: None) -> None:
@@ -108,19 +108,19 @@ class Pulse:
         return describe(*arguments), self.in_user_code, seconds, self._size / SLOWEST_RATE
 
 
-_UNREAD = Pulse()
-_current_pulse: ContextVar[Pulse] = ContextVar("dasktok_pulse")
+_UNREAD = Heartbeat()
+_current_heartbeat: ContextVar[Heartbeat] = ContextVar("dasktok_heartbeat")
 
 
-def current_pulse() -> Pulse:
+def current_heartbeat() -> Heartbeat:
     """That of the task at hand. Outside a task, one that nobody reads."""
-    return _current_pulse.get(_UNREAD)
+    return _current_heartbeat.get(_UNREAD)
 
 
 @contextlib.contextmanager
-def pulsing(pulse: Pulse) -> Iterator[None]:
-    token = _current_pulse.set(pulse)
+def with_heartbeat(heartbeat: Heartbeat) -> Iterator[None]:
+    token = _current_heartbeat.set(heartbeat)
     try:
         yield
     finally:
-        _current_pulse.reset(token)
+        _current_heartbeat.reset(token)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dasktok.core.arrays import Cell, Texts, picked
 from dasktok.core.ledger import KEY, LACKING, Changes, Ledger
-from dasktok.core.process import current_pulse
+from dasktok.core.process import current_heartbeat
 from dasktok.errors import InputError
 from dasktok.formats import FORMATS
 from dasktok.options import InputOptions
@@ -366,9 +366,9 @@ class Batcher:
         return conversation(result if isinstance(result, dict) else {"messages": result}, None)
 
     def _transform(self, row: Row, transform: Callable[[Row], Any]) -> object:
-        pulse, size = current_pulse(), sum(len(value) for value in row.values() if isinstance(value, str))
-        pulse.in_user_code = True
-        pulse.begin(size, self._span.place, self.row, self.row)
+        heartbeat, size = current_heartbeat(), sum(len(value) for value in row.values() if isinstance(value, str))
+        heartbeat.in_user_code = True
+        heartbeat.begin(size, self._span.place, self.row, self.row)
         try:
             return transform(row)
         except (MemoryError, NotRunnable):
@@ -376,7 +376,7 @@ class Batcher:
         except (Exception, SystemExit) as error:  # an exit would take the worker with it
             raise RowProblem(failure_of(error)) from None
         finally:
-            pulse.in_user_code = False
+            heartbeat.in_user_code = False
 
     def _select(self, row: Row) -> list[Cell]:
         values = {column: value for column in self._reading.columns if (value := lookup(row, column)) is not ABSENT}

@@ -17,7 +17,7 @@ from typing import IO, Any, TypeVar, cast
 import fsspec
 from fsspec.utils import glob_translate
 
-from dasktok.core.process import current_pulse
+from dasktok.core.process import current_heartbeat
 from dasktok.errors import DasktokError, StoreError
 from dasktok.stores import failures
 from dasktok.stores.access import Settings, bucket_and_key, in_parallel, redacted, variable
@@ -105,7 +105,7 @@ class Store:
     def _explained(self, action: str, url: str) -> Iterator[None]:
         try:
             # A request has a time limit of its own, and a disk has none.
-            with contextlib.nullcontext() if self.scheme == "file" else current_pulse().waiting():
+            with contextlib.nullcontext() if self.scheme == "file" else current_heartbeat().waiting():
                 yield
             self._has_answered = True
         except (DasktokError, Transient):
@@ -191,7 +191,7 @@ class Store:
                 for data in self._fetch(url, start, stop, chunk):
                     start += len(data)
                     backoff.reset()
-                    current_pulse().beat()
+                    current_heartbeat().beat()
                     yield data
                 return
             except Transient as failure:

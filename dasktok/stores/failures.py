@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
-from dasktok.core.process import current_pulse
+from dasktok.core.process import current_heartbeat
 from dasktok.errors import StoreError
 from dasktok.stores.access import redacted
 
@@ -165,7 +165,7 @@ class Backoff:
         # Uneven, so that throttled workers do not return together.
         seconds = min(left, failure.least_pause + longest * random.uniform(0.5, 1))
         log.warning("Could not %s: %s. Trying again in %.1f s.", self.what, failure, seconds)
-        with current_pulse().waiting():
+        with current_heartbeat().waiting():
             time.sleep(seconds)
         _before_retry.get()()
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import dasktok
-from dasktok.display import scope as pulse
+from dasktok.core import process as heartbeat
 from dasktok.errors import ClusterError
 from tests.support.jobs import digests, make_texts, write_jsonl
 
@@ -128,10 +128,10 @@ def test_a_huge_document_may_silence_its_worker_for_long(tokenize, workers, capf
 
 
 def test_computing_and_requests_count_as_progress_except_in_a_transform(monkeypatch):
-    monkeypatch.setattr(pulse, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(heartbeat, "BUSY_SECONDS", 0.01)
 
     def idle_after(action, in_user_code=False):
-        own = pulse.Pulse()
+        own = heartbeat.Heartbeat()
         own.in_user_code = in_user_code
         return action(own)[2]
 

@@ -151,7 +151,6 @@ def test_a_runs_own_page_passes_jupyterhub_with_its_token_and_outlasts_a_lost_co
             tab.context.set_offline(True)
             expect(tab.locator(".dtk-pill")).to_have_text("unreachable")
             expect(tab.locator("#runs")).to_contain_text(f"To check, run dasktok status {job['output_prefix']}")
-            tab.screenshot(path="/tmp/b-page.png")
             tab.context.set_offline(False)
             expect(tab.locator(".dtk-pill")).to_have_text(re.compile("running|stalled"))
     finally:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.core.arrays import Cell, Texts, running_total
-from dasktok.core.process import current_pulse
+from dasktok.core.process import current_heartbeat
 from dasktok.kernel import loading
 from dasktok.kernel.frame import ALONE, BASE, LETTER, LIGHT, MARK, PRIME, SHORTEST_RUN, Entry, Frame
 from dasktok.sources import RowBatch
@@ -220,7 +220,7 @@ class Benchmarks:
     @functools.lru_cache(maxsize=1)  # noqa: B019 - one for each process
     def loaded(self) -> tuple[list[Benchmark], Patterns]:
         benchmarks = msgspec.msgpack.decode(read_piece(self.stored), type=list[Benchmark])
-        with current_pulse().waiting():  # the loops may have to be compiled
+        with current_heartbeat().waiting():  # the loops may have to be compiled
             return benchmarks, Patterns([item for each in benchmarks for item in each.items])
 
     def hits(self, batch: RowBatch, documents: Documents, is_chat: bool) -> dict[int, Hit]:

@@ -16,7 +16,7 @@ import numpy as np
 from dasktok.clusters.tasks import checkpoint
 from dasktok.core.arrays import running_total, text_size
 from dasktok.core.ledger import Ledger
-from dasktok.core.process import current_pulse
+from dasktok.core.process import current_heartbeat
 from dasktok.display.events import Reporter, announce
 from dasktok.display.figures import Effort
 from dasktok.display.scope import Scope, within
@@ -67,7 +67,7 @@ def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
     spec = store_for(spec_url).read(spec_url)
     if hashlib.sha256(spec).hexdigest() != recipe.fingerprint:
         raise Damaged(f"{spec_url} is not the tokenizer that this run saved there.")
-    with current_pulse().waiting():  # its imports may come from a cold shared file system
+    with current_heartbeat().waiting():  # its imports may come from a cold shared file system
         return Encoder(recipe, spec, engine)
 
 
@@ -100,7 +100,7 @@ def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: S
     read, spans = as_one([each for each, _ in group]), chunk.partition.spans
     if first := next((each for each, _ in group if len(each.batch.rows)), None):
         size, rows = sum(sum(text_bytes) for _, text_bytes in group), first.batch.rows
-        current_pulse().begin(size, spans[first.span].place, int(rows[0]), int(rows[-1]))
+        current_heartbeat().begin(size, spans[first.span].place, int(rows[0]), int(rows[-1]))
     made = config.steps.apply(encoder, spans[read.span], read.batch)
     documents = config.split.assign(_placed(read, made, config))
     kept = [each.batch for each, _ in group] if group[1:] else [made.batch]
