@@ -6,7 +6,6 @@ import copy
 import lzma
 import math
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 import zstandard
+from isal import isal_zlib
 
 from dasktok.core.arrays import SLACK
 from dasktok.core.units import readable_size
@@ -23,11 +23,6 @@ from dasktok.errors import InputError
 from dasktok.sources.batches import BATCH_BYTES, MAX_ROW_BYTES
 from dasktok.sources.files import InputFile, Span
 from dasktok.stores import store_for
-
-try:
-    from isal import isal_zlib as fastest_zlib
-except ImportError:
-    fastest_zlib = zlib  # type: ignore[misc]
 
 # A file up to this size takes a single request.
 HEAD_BYTES = 64 << 10
@@ -48,7 +43,7 @@ T = TypeVar("T")
 
 # Parsing takes several times a row's size, and the driver may be on a login node. Bigger rows are left to the run.
 DRIVER_LIMIT = 24 << 20
-_DAMAGE: tuple[Any, ...] = (zlib.error, fastest_zlib.error, zstandard.ZstdError, lzma.LZMAError, OSError)
+_DAMAGE: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError, lzma.LZMAError, OSError)
 _OUTPUT_BYTES = 1 << 20
 _BZIP2_STARTS = tuple(b"BZh%d%b" % (level, block) for level in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90"))
 _SKIPPABLE_FRAMES = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))
@@ -189,7 +184,7 @@ class Compression:
 
 
 def _start_gzip() -> Callable[[], Any]:
-    return lambda: fastest_zlib.decompressobj(wbits=31)
+    return lambda: isal_zlib.decompressobj(wbits=31)
 
 
 def _start_zstd() -> Callable[[], Any]:

@@ -11,11 +11,11 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from glob import has_magic
 from itertools import accumulate
 from typing import IO, Any, TypeVar, cast
 
 import fsspec
-from fsspec.utils import glob_translate
 
 from dasktok.core.process import current_heartbeat
 from dasktok.errors import DasktokError, StoreError
@@ -41,13 +41,13 @@ View = Callable[[int, int], Bytes]  # (offset, length)
 CHUNK = 2 << 20
 LARGEST_REQUEST = 32 << 20
 MKDIR_TRIES = 3
+# The lease and the check for a changed input must see what other processes have just done.
+UNCACHED = {"skip_instance_cache": True, "use_listings_cache": False}
 Window = bytes | bytearray | memoryview
 SMALLEST_WINDOW = 64 << 10
 LARGEST_WINDOW = 16 << 20
 WINDOWS = 6  # Parquet's columns are read side by side
 MARK = "dasktok-join"  # in an object's metadata: which join or exclusive write made it
-_ESCAPED = re.compile(r"\[([*?\[])\]")
-_LITERAL_START = re.compile(rf"(?:[^*?\[]|{_ESCAPED.pattern})*")
 _STARS_WITHIN_A_NAME = re.compile(r"(?<=[^/*])\*{2,}|\*{2,}(?=[^/*])")
 
 
@@ -153,10 +153,12 @@ class Store:
         entries, found, fs = [], self._ask(action, url, call), self._file_system()
         root = url.rstrip("/").removesuffix(fs._strip_protocol(url).strip("/"))  # fsspec's names lack the host
         for info in found.values():
-            version = next((info[key] for key in ("blob_id", "ETag", "mtime") if info.get(key)), "")
             name = root + info["name"].lstrip("/") if root.endswith("/") else fs.unstrip_protocol(info["name"])
-            entries.append(Entry(name, info.get("size") or 0, str(version), info["type"] == "directory"))
+            entries.append(Entry(name, info.get("size") or 0, self._version(info), info["type"] == "directory"))
         return sorted(entries, key=lambda entry: entry.url)
+
+    def _version(self, info: Mapping[str, Any]) -> str:
+        return str(next((info[key] for key in ("blob_id", "ETag", "mtime") if info.get(key)), ""))
 
     def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
         """One try at a range that is not empty. Requests grow, so that a reader who stops early wastes little."""
@@ -333,7 +335,11 @@ def _rename(fs: Any, old: str, new: str) -> None:
 
 
 class RangeFile(io.RawIOBase):
-    """Fetches little after a jump, and twice as much each time that reading goes straight on."""
+    """A remote file as a seekable one. It fetches little after a jump, and twice as much each time reading goes on.
+
+    fsspec's `open` has one block size. With its default, one 20 MB column of a 60 MB Parquet file took 53 MB. With
+    smaller blocks, long reads take many requests, and each lookup in a dataset still fetches a whole block.
+    """
 
     def __init__(self, fetch: Callable[[int, int], Window], size: int) -> None:
         self._fetch, self._size, self._position = fetch, size, 0
@@ -373,6 +379,8 @@ class RangeFile(io.RawIOBase):
 
 
 class Bucket(Store):
+    """What S3 and GCS share: objects that are put in one request, conditional writes, and public buckets."""
+
     largest_file: int | None = 5 << 40
 
     def __init__(self, settings: Settings) -> None:
@@ -389,8 +397,8 @@ class Bucket(Store):
         """The object of exactly this name and its mark, or `Missing`."""
         raise NotImplementedError
 
-    def _objects(self, prefix: str, page: int = 1000) -> Iterator[Entry]:
-        """The objects whose URLs begin with `prefix`. Unlike `find`, it repeats only the page that fails."""
+    def _has_objects(self, prefix: str) -> bool:
+        """Whether any object's address begins with `prefix`. It takes one request."""
         raise NotImplementedError
 
     def _store(self, url: str, data: bytes | bytearray, mark: str | None = None) -> None:
@@ -418,31 +426,24 @@ class Bucket(Store):
         raise denials[True]
 
     def stat(self, url: str) -> Entry | None:
+        # Not `info`: in gcsfs it adds a listing to every lookup, and in s3fs it takes `a/` for the object `a`.
         if bucket_and_key(url)[1] and not url.endswith("/"):
             with contextlib.suppress(Missing):
                 return self._head(url)[0]
-        is_folder = any(self._objects(url.rstrip("/") + "/", page=1)) or not bucket_and_key(url)[1]
+        is_folder = self._has_objects(url.rstrip("/") + "/") or not bucket_and_key(url)[1]
         return Entry(url, 0, "", is_folder=True) if is_folder else None
 
     def list(self, folder: str) -> Sequence[Entry]:
-        # Web consoles mark a folder with an empty object whose name ends in a slash.
-        files = (entry for entry in self._objects(folder.rstrip("/") + "/") if not entry.url.endswith("/"))
-        return sorted(files, key=lambda entry: entry.url)
+        return [entry for entry in super().list(folder.rstrip("/")) if entry.url != folder.rstrip("/")]
 
     def glob(self, pattern: str) -> Sequence[Entry]:
-        literal = _LITERAL_START.match(pattern)
-        prefix = _ESCAPED.sub(r"\1", literal[0] if literal else "")
-        if prefix.count("/") < 3:
+        if has_magic(bucket_and_key(pattern)[0]):
             raise StoreError(f"Cannot list {pattern}: a bucket's name cannot be a pattern. Name the bucket in full.")
-        wanted = re.compile(glob_translate(_STARS_WITHIN_A_NAME.sub("*", pattern.rstrip("/"))))
-        found: dict[str, Entry] = {}
-        for entry in self._objects(prefix):
-            if not entry.url.endswith("/") and not pattern.endswith("/"):
-                found[entry.url] = entry
-            folder = entry.url
-            while len(folder := folder.rpartition("/")[0]) >= len(prefix) and folder not in found:
-                found[folder] = Entry(folder, 0, "", is_folder=True)
-        return [found[url] for url in sorted(found) if wanted.match(url)]
+        return super().glob(_STARS_WITHIN_A_NAME.sub("*", pattern))  # as on a disk; fsspec refuses `a**`
+
+    def _listed(self, action: str, url: str, call: Callable[[Any], Mapping[str, Any]]) -> Sequence[Entry]:
+        # Web consoles mark a folder with an empty object whose name ends in a slash.
+        return [entry for entry in super()._listed(action, url, call) if not entry.url.endswith("/")]
 
     def create(self, url: str, data: bytes) -> bool:
         if bucket_and_key(url)[0] in self._unconditional:

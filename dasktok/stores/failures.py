@@ -1,4 +1,11 @@
-"""Turns a library's error into one that names the cause, and tries again where the cause may pass."""
+"""Turns a library's error into one that names the cause, and tries again where the cause may pass.
+
+A library's own text is rarely passed on, as it may hold an address with a secret.
+
+s3fs and gcsfs repeat only the later pages of a listing. Their retries cannot serve elsewhere: nothing can stop them
+between tries, so a run that had lost its lease would go on writing, and a cancelled task would go on waiting. They
+also log no warning, give up after a count rather than a time, and do not resume a broken stream.
+"""
 
 import contextlib
 import errno
@@ -21,6 +28,7 @@ _BROKEN = {"ConnectionError", "TimeoutError", "TransportError", "ClientConnectio
 _BROKEN |= {"HTTPClientError", "IncompleteRead", "IncompleteReadError", "ResponseParserError", "ChecksumError"}
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 PATIENCE_SECONDS = 120.0
 # An address that has never answered is more likely wrong than busy.
 FIRST_CONTACT_SECONDS = 10.0
@@ -58,7 +66,7 @@ def cut_short(url: str, size: int) -> Missing:
 
 def of_status(what: str, status: int, answer: str, advice: str) -> Exception:
     """`advice` is for a denial."""
-    if status in (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524):
+    if status in TRANSIENT_STATUSES:
         return Transient(f"the server answered {answer}")
     if status in (404, 410):
         return Missing(f"Cannot {what}: it does not exist.")

@@ -3,7 +3,8 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,7 +14,7 @@ from google.auth import exceptions
 from google.auth._cloud_sdk import get_application_default_credentials_path
 
 from dasktok.stores.access import bucket_and_key, in_parallel
-from dasktok.stores.base import MARK, Bucket, Entry, no_such_bucket, upload_seconds
+from dasktok.stores.base import MARK, UNCACHED, Bucket, Entry, no_such_bucket, upload_seconds
 from dasktok.stores.failures import Denied, Missing, Transient
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, cut_evenly, numbered
 from dasktok.stores.web import TIMEOUT, session_options
@@ -28,13 +29,18 @@ class _FileSystem(GCSFileSystem):
     async def _request(self, method: str, path: str, *arguments: Any, headers: Any = None, **more: Any) -> Any:
         # Unless gzip is accepted, an object that is marked as gzip is inflated on its way, and its range ignored.
         headers = {**(headers or {}), "Accept-Encoding": "gzip" if "alt=media" in path else "identity"}
-        without_retries = inspect.unwrap(GCSFileSystem._request)
-        return await without_retries(self, method, path, *arguments, headers=headers, **more)
+        # gcsfs repeats a later page of a listing. `failures.py` says why it repeats nothing else.
+        send = GCSFileSystem._request if more.get("pageToken") else inspect.unwrap(GCSFileSystem._request)
+        return await send(self, method, path, *arguments, headers=headers, **more)
+
+    async def _do_list_objects(self, path: str, max_results: int | None = None, *arguments: Any, **more: Any) -> Any:
+        # By default, gcsfs ends a listing at 10,000,000 objects and does not say so.
+        return await super()._do_list_objects(path, max_results or sys.maxsize, *arguments, **more)
 
 
 async def _raise_refusal(response: Any) -> None:
-    """gcsfs's own errors lose the status."""
-    if not response.ok:
+    """gcsfs's own errors lose the status. Only a missing object is left to it, as its `glob` expects that error."""
+    if not response.ok and not (response.status == 404 and "/o/" in response.url.raw_path):
         response.reason = await response.text(errors="replace")
         response.raise_for_status()
 
@@ -59,9 +65,10 @@ class Gcs(Bucket):
                 options["token"] = google.auth.default(_SCOPES)[0]
         options |= {**settings.given, **({} if signed else {"token": "anon"})}
         session = session_options() | {"raise_for_status": _raise_refusal, **options.pop("session_kwargs", {})}
-        return _FileSystem(session_kwargs=session, **options | {"skip_instance_cache": True, "cache_timeout": 0})
+        return _FileSystem(session_kwargs=session, **options | UNCACHED)
 
     def _failure(self, what: str, url: str, error: Exception) -> Exception | None:
+        self._has_answered |= isinstance(error, FileNotFoundError)
         if "requester pays" in str(error).lower():
             advice = "Set FSSPEC_GS_REQUESTER_PAYS to the project that is to be billed."
             return Denied(f"Cannot {what}: the bucket charges its readers. {advice}")
@@ -75,18 +82,17 @@ class Gcs(Bucket):
 
     def _head(self, url: str) -> tuple[Entry, str | None]:
         found = self._ask("look up", url, lambda fs: fs.call("GET", "b/{}/o/{}", *bucket_and_key(url), json_out=True))
-        return _entry(url, found), (found.get("metadata") or {}).get(MARK)
+        return Entry(url, int(found["size"]), self._version(found)), (found.get("metadata") or {}).get(MARK)
 
-    def _objects(self, prefix: str, page: int = 1000) -> Iterator[Entry]:
+    def _has_objects(self, prefix: str) -> bool:
         bucket, key = bucket_and_key(prefix)
-        query = {"prefix": key, "maxResults": page, "fields": "items(name,size,generation),nextPageToken"}
-        while True:
-            answer = self._ask("list", prefix, lambda fs: fs.call("GET", "b/{}/o", bucket, json_out=True, **query))
-            self._known_buckets |= {bucket}
-            yield from (_entry(prefix.removesuffix(key) + each["name"], each) for each in answer.get("items", ()))
-            if not answer.get("nextPageToken"):
-                return
-            query["pageToken"] = answer["nextPageToken"]
+        query = {"prefix": key, "maxResults": 1}
+        found = self._ask("list", prefix, lambda fs: fs.call("GET", "b/{}/o", bucket, json_out=True, **query))
+        self._known_buckets |= {bucket}
+        return bool(found.get("items") or found.get("nextPageToken"))
+
+    def _version(self, info: Mapping[str, Any]) -> str:
+        return str(info.get("generation") or "")
 
     def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
         try:
@@ -94,7 +100,7 @@ class Gcs(Bucket):
         except Missing:
             if bucket_and_key(url)[0] not in self._known_buckets:  # only a listing tells that the bucket is missing
                 with contextlib.suppress(Denied):
-                    next(self._objects(url, page=1), None)
+                    self._has_objects(url)
             raise
 
     def _store(self, url: str, data: bytes | bytearray, mark: str | None = None) -> None:
@@ -157,7 +163,3 @@ def _cut_for_composing(pieces: Sequence[Piece]) -> Iterator[Sequence[Slice]]:
         else:
             for part in cut_evenly(own, UPLOADED_PART):
                 yield [Slice(indexes[each.piece], each.url, each.offset, each.length) for each in part.slices]
-
-
-def _entry(url: str, described: dict[str, Any]) -> Entry:
-    return Entry(url, int(described["size"]), str(described["generation"]))

@@ -3,15 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-try:
-    from isal.isal_zlib import crc32
-    from isal.isal_zlib import crc32_combine as _combine
-except ImportError:
-    from zlib import crc32
-
-    def _combine(first: int, second: int, length: int, /) -> int:
-        return combine_in_python(first, second, length)
-
+from isal.isal_zlib import crc32, crc32_combine
 
 __all__ = ["Join", "Part", "Piece", "Receipt", "Slice", "combined_crc", "crc32", "cut_evenly", "intact", "numbered"]
 
@@ -112,24 +104,5 @@ def combined_crc(runs: Iterable[tuple[int, int]]) -> int:
     """The CRC-32 of back-to-back runs of bytes, from each one's (CRC-32, length)."""
     total = 0
     for crc, length in runs:
-        total = _combine(total, crc, length)
+        total = crc32_combine(total, crc, length)
     return total
-
-
-def combine_in_python(first: int, second: int, length: int) -> int:
-    """Appending n bytes multiplies a CRC by x^(8n) in the polynomial's field."""
-    power = 1 << 23  # x^8: the bits are reflected
-    while length:
-        if length & 1:
-            first = _multiply(first, power)
-        power, length = _multiply(power, power), length >> 1
-    return first ^ second
-
-
-def _multiply(left: int, right: int) -> int:
-    product = 0
-    for bit in range(31, -1, -1):
-        if left >> bit & 1:
-            product ^= right
-        right = right >> 1 ^ (0xEDB88320 if right & 1 else 0)
-    return product

@@ -2,12 +2,14 @@
 
 import base64
 import contextlib
+import errno
 import functools
 import hashlib
 import json
 import logging
+import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +20,18 @@ from s3fs import S3FileSystem
 
 from dasktok.errors import StoreError
 from dasktok.stores.access import MOST_THREADS, Options, Settings, bucket_and_key, in_parallel, variable
-from dasktok.stores.base import MARK, Bucket, Entry, no_such_bucket, upload_seconds
-from dasktok.stores.failures import Denied, Missing, PastTheEnd, Transient, Unsupported, cut_short, of_status, retrying
+from dasktok.stores.base import MARK, UNCACHED, Bucket, Entry, no_such_bucket, upload_seconds
+from dasktok.stores.failures import (
+    TRANSIENT_STATUSES,
+    Denied,
+    Missing,
+    PastTheEnd,
+    Transient,
+    Unsupported,
+    cut_short,
+    of_status,
+    retrying,
+)
 from dasktok.stores.pieces import Join, Part, Piece, Receipt, Slice, crc32, cut_evenly, numbered
 from dasktok.stores.web import body_chunks
 
@@ -30,6 +42,7 @@ SMALLEST_EQUAL_PART = 8 << 20  # small, because only a part that lies within one
 MOST_PARTS = 10_000
 COPIED_PART = 512 << 20  # a piece of twice this is copied by several tasks
 DELETED_AT_ONCE = 1000
+PAGE_TRIES = 6
 EXPRESS_ENDINGS = ("--x-s3", "--xa-s3")  # of the names of directory buckets and their access points
 _KEYS = {"key": "ACCESS_KEY_ID", "secret": "SECRET_ACCESS_KEY", "token": "SESSION_TOKEN"}
 _ACCOUNT = {*_KEYS, "profile", "anon", "session", "username", "password"}
@@ -85,26 +98,14 @@ class S3(Bucket):
     def _head(self, url: str) -> tuple[Entry, str | None]:
         found = self._call("look up", "head_object", url)
         metadata = {name.lower(): value for name, value in found.get("Metadata", {}).items()}
-        return Entry(url, found["ContentLength"], found.get("ETag", "").strip('"')), metadata.get(MARK)
+        return Entry(url, found["ContentLength"], self._version(found)), metadata.get(MARK)
 
-    def _listing(self, action: str, operation: str, url: str, **arguments: Any) -> Any:
-        key = bucket_and_key(url)[1]
-        try:
-            return self._call(action, operation, url, Prefix=key, **arguments)
-        except Unsupported:  # S3 Express lists whole folders only
-            return self._call(action, operation, url, Prefix=key[: key.rfind("/") + 1], **arguments)
+    def _has_objects(self, prefix: str) -> bool:
+        found = self._call("list", "list_objects_v2", prefix, Prefix=bucket_and_key(prefix)[1], MaxKeys=1)
+        return bool(found.get("Contents") or found.get("IsTruncated"))
 
-    def _objects(self, prefix: str, page: int = 1000) -> Iterator[Entry]:
-        key = bucket_and_key(prefix)[1]
-        onward: dict[str, str] = {}
-        while True:
-            answer = self._listing("list", "list_objects_v2", prefix, MaxKeys=page, **onward)
-            for each in answer.get("Contents", ()):
-                if each["Key"].startswith(key):
-                    yield Entry(prefix.removesuffix(key) + each["Key"], each["Size"], each.get("ETag", "").strip('"'))
-            if not answer.get("IsTruncated"):
-                return
-            onward = {"ContinuationToken": answer["NextContinuationToken"]}
+    def _version(self, info: Mapping[str, Any]) -> str:
+        return info.get("ETag", "").strip('"')
 
     def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
         # One request for the whole range, where `cat_file` would take one for each chunk.
@@ -228,7 +229,11 @@ class S3(Bucket):
         """An upload whose id was never noted has no parts, which tells it from one that is in use."""
         key = bucket_and_key(target)[1]
         try:
-            listed = self._listing("list the uploads of", "list_multipart_uploads", target)
+            uploads = functools.partial(self._call, "list the uploads of", "list_multipart_uploads", target)
+            try:
+                listed = uploads(Prefix=key)
+            except Unsupported:  # S3 Express lists whole folders only
+                listed = uploads(Prefix=key[: key.rfind("/") + 1])
             for upload in (each["UploadId"] for each in listed.get("Uploads", ()) if each["Key"] == key):
                 with contextlib.suppress(Missing):
                     parts = self._call("list the parts of", "list_parts", target, UploadId=upload, MaxParts=1)
@@ -267,7 +272,29 @@ _TRANSIENT |= {"IncompleteBody", "ConditionalRequestConflict", "OperationAborted
 
 class _FileSystem(S3FileSystem):
     protocol = ()  # or fsspec would give the configuration of s3:// to every scheme
-    retries = 1
+    retries = 1  # `failures.py` says why
+
+    @classmethod
+    def _strip_protocol(cls, path: str) -> str:
+        return re.sub(r"^[\w+.-]+://", "", path).rstrip("/")
+
+    async def _find(self, path: str, withdirs: bool = False, prefix: str = "", **_: Any) -> dict[str, Any]:
+        """One flat listing, for `find` and `glob`.
+
+        s3fs's own method takes quadratic time (7 s for 20,000 folders), and for a glob it makes requests for each.
+        """
+        path = self._strip_protocol(path)
+        try:
+            files = await self._lsdir(path, delimiter="", prefix=prefix)
+        except OSError as error:
+            if not prefix or error.errno != errno.EINVAL:
+                raise
+            files = await self._lsdir(path, delimiter="")  # S3 Express lists whole folders only
+        found = {info["name"]: info for info in files}
+        for name in list(found) if withdirs else ():
+            while len(name := name.rpartition("/")[0]) > len(path) and name not in found:
+                found[name] = {"name": name, "type": "directory"}
+        return found
 
 
 def options_of(settings: Settings) -> dict[str, Any]:
@@ -324,7 +351,7 @@ def finds_account(settings: Settings, options: Options) -> bool:
 
 def _new_file_system(settings: Settings, options: Options, signed: bool, takes_md5: Callable[[], bool]) -> S3FileSystem:
     scheme, session = settings.scheme, options.get("session") or _session(settings, options)
-    options, profile = {**options, "session": session, "skip_instance_cache": True}, session.get_scoped_config()
+    options, profile = {**options, "session": session, **UNCACHED}, session.get_scoped_config()
     advice = f"Set {variable(scheme, 'ENDPOINT_URL')} to the store's address, which begins with https://."
     if options.pop("profile", None) and scheme != "s3":
         options.setdefault("endpoint_url", profile.get("endpoint_url"))
@@ -337,10 +364,19 @@ def _new_file_system(settings: Settings, options: Options, signed: bool, takes_m
     if fs.kwargs:
         raise StoreError(f"s3fs has no option {min(fs.kwargs)}. Correct storage_options or fsspec's configuration.")
     try:
-        fs.connect().meta.events.register("before-call.s3.DeleteObjects", functools.partial(_add_md5, takes_md5))
+        events = fs.connect().meta.events
     except ValueError:
         raise StoreError(f"The endpoint or region of {scheme}:// is malformed. {advice}") from None
+    events.register("before-call.s3.DeleteObjects", functools.partial(_add_md5, takes_md5))
+    events.register("needs-retry.s3.ListObjectsV2", _pause_before_next_page_try)
     return fs
+
+
+def _pause_before_next_page_try(attempts: int, response: Any, request_dict: dict[str, Any], **_: Any) -> float | None:
+    """Has botocore repeat a later page that fails. Otherwise the whole listing would start again."""
+    has_failed = response is None or response[0].status_code in TRANSIENT_STATUSES
+    is_later_page = "continuation-token" in request_dict["query_string"]
+    return 0.1 * 2**attempts if has_failed and is_later_page and attempts < PAGE_TRIES else None
 
 
 def md5(data: bytes | bytearray) -> str:

@@ -1,7 +1,6 @@
 import bz2
 import gzip
 import lzma
-import zlib
 
 import pytest
 import zstandard
@@ -15,10 +14,8 @@ TEXTS = [f"東京 {number}" for number in range(12)]
 DATA = jsonl(*TEXTS)
 
 
-@pytest.fixture(params=["isal", "zlib", "zstd", "bzip2", "xz"])
-def compress(request, monkeypatch):
-    if request.param == "zlib":
-        monkeypatch.setattr(content, "fastest_zlib", zlib)
+@pytest.fixture(params=["gzip", "zstd", "bzip2", "xz"])
+def compress(request):
     others = {
         "zstd": zstandard.ZstdCompressor(write_checksum=True).compress,
         "bzip2": lambda data: bz2.compress(data, 1),

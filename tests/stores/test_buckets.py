@@ -44,6 +44,40 @@ def test_listing_is_paged(gs):
     assert len(gs.proxy.requests) == 3
 
 
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+def test_a_page_that_fails_is_asked_for_again_alone(scheme, request):
+    bucket, failures = request.getfixturevalue(scheme), [503]
+    urls = [bucket.put(f"in/{number:02}", b"x") for number in range(25)]
+
+    def in_pages_that_fail(request):
+        if scheme == "s3":
+            request.target += "&max-keys=20"
+        if failures and {"pageToken", "continuation-token"} & set(request.query):
+            return bucket.proxy.rules.error(failures.pop(), "ServiceUnavailable")
+
+    bucket.proxy.intercept = in_pages_that_fail
+    assert [entry.url for entry in store_for(bucket.root).list(bucket.url("in"))] == urls
+    assert (len(bucket.proxy.requests), failures) == (3, [])
+
+
+def test_no_answer_comes_from_an_earlier_listing(bucket):
+    store, url = store_for(bucket.root), bucket.put("in/a", b"x")
+    for data in (b"xx", b"xxx"):
+        before = store.list(bucket.url("in")), store.glob(bucket.url("in/*")), store.glob(url)
+        bucket.put("in/a", data)
+        after = store.list(bucket.url("in")), store.glob(bucket.url("in/*")), store.glob(url), [store.stat(url)]
+        assert [entry.size for [entry] in (*before, *after)] == [len(data) - 1] * 3 + [len(data)] * 4
+
+
+def test_a_glob_finds_folders_but_not_their_markers_in_one_request(bucket):
+    store = store_for(bucket.root)
+    _, *urls = (bucket.put(key, b"x") for key in ("in/a/", "in/a/1.txt", "in/b/2.txt"))
+    assert [entry.url for entry in store.glob(bucket.url("in/*/**.txt"))] == urls and len(bucket.proxy.requests) == 1
+    assert [entry.url for entry in store.glob(bucket.url("in/*/"))] == [bucket.url("in/a"), bucket.url("in/b")]
+    assert [entry.url for entry in store.list(bucket.url("in/"))] == urls
+    assert store.list(urls[0]) == store.glob(bucket.url("none")) == store.glob(bucket.url("none/*")) == []
+
+
 @pytest.mark.parametrize("call", ["stat", "list", "read"])
 def test_a_missing_bucket_is_not_a_missing_object(bucket, call):
     with pytest.raises(StoreError, match="no bucket named") as caught:

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dasktok.stores import Piece, combined_crc
-from dasktok.stores.pieces import combine_in_python, cut_evenly
+from dasktok.stores.pieces import cut_evenly
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -14,11 +14,11 @@ seeded = settings(derandomize=True, database=None, deadline=None)
 def test_checksums_combine_to_that_of_the_whole(first, second):
     whole = zlib.crc32(first + second)
     assert combined_crc([(zlib.crc32(first), len(first)), (zlib.crc32(second), len(second))]) == whole
-    assert combine_in_python(zlib.crc32(first), zlib.crc32(second), len(second)) == whole
 
 
 def test_checksums_combine_past_four_gigabytes():
-    assert combined_crc([(5, 1), (7, 2**33 + 5)]) == combine_in_python(5, 7, 2**33 + 5)
+    gigabytes = [(7, 2**30)] * 9
+    assert combined_crc([(5, 1), (combined_crc(gigabytes), 9 * 2**30)]) == combined_crc([(5, 1), *gigabytes])
 
 
 @seeded

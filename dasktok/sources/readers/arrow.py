@@ -109,7 +109,10 @@ def _owned(span: Span) -> list[_Message]:
 
 @lru_cache(maxsize=4)
 def messages(file: InputFile) -> tuple[_Message, ...]:
-    """A stream has no index, but each message's header says how far it is to the next."""
+    """Locate the messages of a stream. It has no index, but each header says how far it is to the next.
+
+    pyarrow's `MessageReader` reads every body too, so each worker would download the whole file to find its part.
+    """
     content, start = Content(file), 0
     found: list[_Message] = []
     while (head := b"".join(content.stored(start, start + _USUAL_HEADER_BYTES))) != _END_OF_STREAM:
@@ -127,7 +130,7 @@ def messages(file: InputFile) -> tuple[_Message, ...]:
 
 
 def _header_field(flatbuffer: bytes, index: int, layout: str) -> int:
-    """A number of the root table, whose own table of offsets lies at a distance that it begins with."""
+    """Read one number from a flatbuffer's root table. The table begins with the distance to its fields' offsets."""
     (table,) = struct.unpack_from("<I", flatbuffer)
     offsets = table - struct.unpack_from("<i", flatbuffer, table)[0]
     (size,) = struct.unpack_from("<H", flatbuffer, offsets)

@@ -38,7 +38,11 @@ class Broken(Exception):
 
 
 class Scanner:
-    """Whether a value is valid is for the decoder to say."""
+    """Finds where JSON values begin and end in a stream. The decoder judges whether each value is valid.
+
+    ijson cannot do this. It tells no line numbers, ends the whole file at a `NaN` or a stray byte in an unused field,
+    turns a lone surrogate into `?`, and loses the spelling of a number, which an id must keep.
+    """
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self.line = 0  # of the next value

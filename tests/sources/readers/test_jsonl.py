@@ -19,7 +19,9 @@ BOM = b"\xef\xbb\xbf"
 
 any_text = st.text(st.sampled_from('aé東🙂 \n\r"\\{}\0\u2028\x85\x0c'), max_size=12)
 any_cell = st.none() | any_text | any_text.map(lambda text: text * 30) | st.lists(any_text, max_size=3)
-any_row = st.fixed_dictionaries({}, optional={"text": any_cell, "other": st.floats() | any_text})
+any_row = st.fixed_dictionaries({}, optional={"text": any_cell, "other": st.floats() | any_text}).filter(
+    lambda row: "text" in row or not isinstance(row.get("other"), str)  # or it could be a bad row
+)
 any_line = st.sampled_from(["", " \t"]) | st.builds(json.dumps, any_row, ensure_ascii=st.booleans())
 
 
@@ -38,7 +40,6 @@ def test_any_cut_gives_the_standard_librarys_rows(
     text = end.join(content_lines) + end * ends_last_line
     path = write(tmp_path_factory.getbasetemp() / "cut.jsonl", text.encode(encoding))
     with (
-        patch.object(content, "HEAD_BYTES", buffer),
         patch.object(content, "HEAD_BYTES", buffer),
         patch.object(content, "BATCH_BYTES", buffer),
     ):
