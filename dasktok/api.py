@@ -39,7 +39,8 @@ def tokenize(
 ) -> Dataset:
     """Tokenize `input` into a trainer's files, and return the finished dataset.
 
-    `input` is a path, a glob, a URL or a dataset's name, a list of those, a `datasets.Dataset` or a dask bag.
+    `input` is a path, a glob, a URL or a dataset's name, or a list of those. It can also be the rows themselves:
+    a `datasets.Dataset`, a pandas DataFrame, a list of dicts or texts, or a dask bag.
     `tokenizer` is a name, a path or a tokenizer object of `transformers`.
     Every flag of the command line is a keyword here, with underscores for dashes. What is not given comes from
     `DASKTOK_*` variables and `dasktok.yaml`. With `client`, the work runs on that Dask cluster. With `detach`, the

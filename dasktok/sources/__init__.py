@@ -6,7 +6,8 @@ The driver calls `resolve`, `check` and `partition`; a worker calls `read` on ea
 from dasktok.sources.batches import BadRow, ReadOptions, RowBatch, Skipped
 from dasktok.sources.files import DatasetOrigin, InputFile, Partition, Source, Span, partition
 from dasktok.sources.in_memory import in_memory_source, is_python_input, read_in_memory
-from dasktok.sources.preview import check, no_such_field
+from dasktok.sources.listing import NothingToRead, advice_for_code
+from dasktok.sources.preview import check, no_such_field, read_preview
 from dasktok.sources.readers import missing_column, owned_bytes, read
 from dasktok.sources.resolution import check_unchanged, check_version, resolve
 from dasktok.sources.transform import Transform
@@ -15,6 +16,7 @@ __all__ = [
     "BadRow",
     "DatasetOrigin",
     "InputFile",
+    "NothingToRead",
     "Partition",
     "ReadOptions",
     "RowBatch",
@@ -22,6 +24,7 @@ __all__ = [
     "Source",
     "Span",
     "Transform",
+    "advice_for_code",
     "check",
     "check_unchanged",
     "check_version",
@@ -33,5 +36,6 @@ __all__ = [
     "partition",
     "read",
     "read_in_memory",
+    "read_preview",
     "resolve",
 ]

@@ -180,6 +180,9 @@ class BadRow(InputError):
 
     def _message(self, row: int, line: int, origin: str = "") -> str:
         place = f"line {line + 1}" if self.has_lines else f"row {row} (from 0)"
+        if self.reason.startswith("the transform "):  # one row cannot show whether it or the code is at fault
+            given = f"It was given {self.span.file.name}, {place}{origin}."
+            return f"T{self.reason[1:]}. {given} Correct the transform, or have it return None for such a row."
         return f"{self.span.file.name}, {place}{origin}: {self.reason}. Mend or remove it, then run again."
 
 
@@ -374,7 +377,8 @@ class Batcher:
         except (MemoryError, NotRunnable):
             raise
         except (Exception, SystemExit) as error:  # an exit would take the worker with it
-            raise RowProblem(failure_of(error)) from None
+            keys = f", and the row has the keys {listed(list(row))}" if isinstance(error, KeyError) else ""
+            raise RowProblem(failure_of(error) + keys) from None
         finally:
             heartbeat.in_user_code = False
 
@@ -443,6 +447,8 @@ def no_such_column(file: InputFile, column: str, names: Sequence[str], reading: 
     is_id = column == reading.id_column and (reading.whole_rows or column not in reading.columns)
     flag, holds, error = ("--id-column", "ids", InputError) if is_id else ("--columns", "text", MissingColumn)
     advice = f"Did you mean {flag} {near}?" if near else f"Name the one with the {holds} in {flag}."
+    if file.is_in_memory:  # it is the only file
+        error = InputError
     if not is_id and not reading.chat and suggests_chat(names):
         advice = f"They look like conversations: add --chat to render them with a chat template. Otherwise: {advice}"
     return error(f"{file.name} has no column {column!r}. Its columns: {listed(names)}. {advice}")

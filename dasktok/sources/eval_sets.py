@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from dasktok.core.units import counted, readable_size
 from dasktok.errors import DasktokError, InputError, UsageError
 from dasktok.options import InputOptions
-from dasktok.sources.batches import BadRow, ReadOptions, listed
+from dasktok.sources.batches import ReadOptions, listed
 from dasktok.sources.files import Source, Span
-from dasktok.sources.readers import read
+from dasktok.sources.preview import read_preview
 from dasktok.sources.resolution import resolve
 from dasktok.sources.staged import input_record
 from dasktok.sources.values import ABSENT, Row, lookup
@@ -106,11 +106,8 @@ def resolve_benchmark(
 
 
 def _rows(source: Source, reading: ReadOptions) -> Iterator[tuple[int, list[str]]]:
-    batches = (batch for file in source.files for batch in read(Span(0, file, 0, file.size), reading))
-    try:
-        yield from enumerate(list(cell or ()) for batch in batches for cell in batch.cells[0])
-    except BadRow as bad:
-        raise bad.located(0, 0) from None
+    batches = (batch for file in source.files for batch in read_preview(source, Span.whole(file), reading))
+    return enumerate(list(cell or ()) for batch in batches for cell in batch.cells[0])
 
 
 def _strings(value: object) -> Iterator[str]:

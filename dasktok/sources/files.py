@@ -99,6 +99,10 @@ class Span:
     start: int
     stop: int
 
+    @classmethod
+    def whole(cls, file: InputFile) -> Self:
+        return cls(0, file, 0, file.size)
+
     @property
     def size(self) -> int:
         return self.stop - self.start

@@ -6,16 +6,18 @@ import glob
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from typing import Any
 
 from dasktok.core.ledger import Changes, StageCounts
 from dasktok.errors import InputError, StoreError
 from dasktok.formats.manifest import ENDING, LIST_ENDINGS, TOKENIZER_ENDING, files_of
 from dasktok.formats.output import ANY_ENDING, ANY_STEM
+from dasktok.options import as_flags
 from dasktok.sources.batches import ReadOptions
 from dasktok.sources.content import OverLimit
 from dasktok.sources.files import InputFile, Source, format_named, named_as_compressed, named_as_data
@@ -35,6 +37,9 @@ _NOTES = re.compile(
     r"(?i:readme([-_.][a-z-]+)?|licen[cs]e|copying|changelog|(md5|sha\d+|check)sums?)(?i:\.(txt|text|rst))?"
     r"|(LICEN[CS]E[-_.][-\w.]+|NOTICE|CITATION|AUTHORS)\.txt|(?i:.*\.(md|crc|md5|sha256))"
     r"|.*\.manifest\.json|dataset_(infos?|dict)\.json"
+)
+_CODE = re.compile(
+    r"\.(pyi?|[ch](pp|xx)?|cc|cu|cs|go|rs|java|kt|scala|swift|[jt]sx?|rb|php|pl|lua|sh|sql|jl|[rR]|hs|ml|exs?|dart|zig)"
 )
 UNREPORTED = ("excluded", "marker", "own_output")  # reasons for leaving a file out that surprise nobody
 THREADS = 16
@@ -58,6 +63,17 @@ _LOGS = {
 }
 _PARTITIONS = re.compile(r"(/[^/]+=[^/]*)*/[^/]*$")  # a file's name, after any folders such as year=2024
 MOST_FOLDERS = 64  # that are looked at, each with a few requests
+
+
+class NothingToRead(InputError):
+    """A folder or a glob has no data file. `left_out` names its files of unknown kinds."""
+
+    def __init__(self, problem: str, advice: str, left_out: Sequence[str]) -> None:
+        super().__init__(f"{problem} {advice}")
+        self.problem, self.left_out = problem, left_out
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return InputError, (str(self),)
 
 
 @dataclass(frozen=True)
@@ -137,7 +153,8 @@ def _select(
     if not files:
         count = len(reported_names)
         found = f" It leaves out {count}, such as {redacted(min(reported_names))}." if count else ""
-        raise InputError(f"--input {redacted(asked)} holds no file to read.{found} {advice(unknown)}")
+        problem = f"--input {redacted(asked)} holds no file to read.{found}"
+        raise NothingToRead(problem, _advice_for(unknown), [redacted(file.url) for file in unknown])
     _refuse_copies(files)
     _refuse_saved_datasets(files, reported_names)
     changes = Changes({reason: len(urls) for reason, urls in left_out.items() if urls})
@@ -223,7 +240,7 @@ def data_among(files: Sequence[InputFile], column: str | None) -> list[InputFile
         return [file for file, taken in zip(files, pool.map(is_data, files), strict=True) if taken]
 
 
-def advice(files: Sequence[InputFile]) -> str:
+def _advice_for(files: Sequence[InputFile]) -> str:
     """How to read the commonest kind of these files."""
     endings = {file: PurePosixPath(file.name).suffix for file in files if file.size}
     if not endings:
@@ -235,6 +252,18 @@ def advice(files: Sequence[InputFile]) -> str:
     except InputError as error:
         return f"{choose} {error}"
     return choose
+
+
+def advice_for_code(left_out: Sequence[str], files_read: int, options: Mapping[str, Any]) -> str:
+    """The whole command that reads a folder of source code, given the job's options. Empty for any other input."""
+    endings = Counter(ending for url in left_out if _CODE.fullmatch(ending := os.path.splitext(url)[1]))
+    if options.get("include") or endings.total() <= files_read:
+        return ""
+    reading = {"include": [f"*{ending}" for ending, _ in endings.most_common()], "input_format": "text"}
+    flags = {"input": list(map(redacted, options["input"])), **reading}
+    flags |= {name: value for name, value in options.items() if name not in flags}
+    command = " ".join(as_flags(name, value) for name, value in flags.items())
+    return f" The input looks like source code, which needs --include and --input-format text: `dasktok {command}`"
 
 
 class OwnFiles:

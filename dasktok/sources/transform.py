@@ -24,6 +24,7 @@ import cloudpickle
 import xxhash
 
 from dasktok.errors import UsageError
+from dasktok.options import suggestion
 
 _CACHED: Any = type(functools.cache(len))
 _sources: dict[str, list[str]] = {}  # the lines of the user's files and notebook cells, which a worker may not see
@@ -57,10 +58,28 @@ class Transform:
             return _loaded(self.pickled)(row)
         except ImportError as error:
             raise NotRunnable(f"On a worker, {failure_of(error)}. Install it there too.") from None
+        except (NameError, AttributeError) as error:
+            if hint := _typo_hint(error, row):
+                raise NotRunnable(f"No row is at fault: {failure_of(error)}.{hint}") from None
+            raise
 
 
 class NotRunnable(UsageError):
-    """The transform fails for a cause in the worker, so no row is to blame and none may be skipped."""
+    """The transform fails because of its own code or of the worker, so no row is to blame and none may be skipped."""
+
+
+def _typo_hint(error: NameError | AttributeError, row: dict[str, Any]) -> str:
+    """Advice for an error that would be the same whatever the row held. It is empty for any other error."""
+    if isinstance(error, NameError):
+        return "" if isinstance(error, UnboundLocalError) else " Define or import that name, or correct its spelling."
+    if error.obj is row:
+        return f" A row is a dict, so write row[{error.name!r}]."
+    # A method of texts on a number, or on None, means that this row's value is unlike the others.
+    if isinstance(error.obj, str | list | dict | types.ModuleType) and not any(
+        hasattr(kind, error.name or "") for kind in (str, list, dict, int, float)
+    ):
+        return suggestion(error.name or "", dir(error.obj)) or " Correct the transform."
+    return ""
 
 
 def failure_of(error: BaseException) -> str:

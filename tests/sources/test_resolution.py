@@ -1,9 +1,13 @@
 import json
+import re
+import shlex
 
 import pytest
 
+import dasktok
 from dasktok.errors import InputError, UsageError
 from tests.sources.reading import jsonl, read_all, resolve, texts, write
+from tests.support.jobs import cli
 
 
 def fill(folder, *names):
@@ -165,3 +169,19 @@ def test_a_mistyped_path_gets_the_nearest_name(tmp_path, typed, near):
     fill(tmp_path, "a.jsonl", "data/b.jsonl")
     with pytest.raises(InputError, match=rf"no such file.*Did you mean {near}\?"):
         resolve(typed)
+
+
+@pytest.mark.parametrize("beside", [{}, {"package.json": b'{"name": "a"}'}, {"requirements.txt": b"dask"}])
+def test_the_first_message_about_source_code_has_the_whole_command(tmp_path, tokenize, capfd, beside):
+    for name, data in {"a.py": b"import b", "b/c.py": b"{}", "d.h": b"int d;", "README.md": b"Hi", **beside}.items():
+        write(tmp_path / "my repo" / name, data)
+    try:
+        tokenize("my repo", output_prefix="first/data")
+        message = capfd.readouterr().err
+    except InputError as error:
+        message = str(error)
+    words = shlex.split(re.search("`(dasktok .*)`", message)[1])
+    assert words[:8] == ["dasktok", "--input", "my repo", "--include", "*.py", "*.h", "--input-format", "text"]
+    if not beside:
+        cli(*words[1:], "--workers", "1")
+        assert [dasktok.open("first/data").text(n) for n in range(3)] == ["import b<eod>", "{}<eod>", "int d;<eod>"]

@@ -52,7 +52,9 @@ def test_cached_helpers_reach_the_workers(tmp_path, tokenize):
 
 def test_an_error_shows_the_line_of_the_users_function(tmp_path, tokenize):
     write(tmp_path / "own_parse.py", b"import json\n\ndef parse(row):\n    return json.loads(row['text'])\n")
-    with pytest.raises(DasktokError, match=r"line 1: .*JSONDecodeError.*own_parse.py line 4: `return json.loads"):
+    with pytest.raises(
+        DasktokError, match=r"JSONDecodeError.*own_parse.py line 4: `return json.loads.*a.jsonl, line 1"
+    ):
         tokenize(write(tmp_path / "a.jsonl", jsonl("a")), transform="own_parse:parse")
 
 
@@ -62,3 +64,29 @@ def test_a_package_that_a_worker_lacks_is_no_bad_row(tmp_path, tokenize):
     )
     with pytest.raises(DasktokError, match=r"On a worker.*own_absent.*Install it"):
         tokenize(write(tmp_path / "a.jsonl", jsonl("a", "b")), transform="own_lazy:f", on_bad_row="skip")
+
+
+@pytest.mark.parametrize(
+    ("transform", "advice"),
+    [
+        (lambda row: rwo["text"], "'rwo'.*correct its spelling"),  # noqa: F821
+        (lambda row: row["text"].lowr(), "Did you mean lower"),
+        (lambda row: row.text, r"write row\['text'\]"),
+    ],
+)
+def test_a_typo_blames_no_row_and_skips_none(tmp_path, tokenize, transform, advice):
+    with pytest.raises(DasktokError, match=f"No row is at fault.*{advice}") as raised:
+        tokenize(write(tmp_path / "a.jsonl", jsonl("a")), transform=transform, on_bad_row="skip")
+    assert "a.jsonl" not in str(raised.value)
+
+
+def test_a_misspelt_key_leads_with_the_transform_and_lists_the_keys(tmp_path, tokenize):
+    with pytest.raises(
+        DasktokError, match=r"^The transform raised KeyError: 'txt'.*keys 'text'.*Correct the transform"
+    ):
+        tokenize(write(tmp_path / "a.jsonl", jsonl("a")), transform=lambda row: row["txt"])
+
+
+def test_a_value_of_another_type_is_still_a_bad_row(tmp_path, tokenize):
+    path = write(tmp_path / "a.jsonl", jsonl("A", None, ["B"], 3))
+    assert len(tokenize(path, transform=lambda row: row["text"].lower(), on_bad_row="skip")) == 1

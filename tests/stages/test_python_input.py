@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask.bag as db
 import datasets
+import pandas as pd
 import pytest
 
 import dasktok
@@ -57,17 +58,63 @@ def test_a_bag_of_strings_or_dicts(tokenize, client):
         tokenize(db.from_sequence([{"text": "a"}, "b", {"text": 3}], npartitions=3), overwrite=True)
 
 
+def test_a_data_frame_gives_its_rows_whatever_its_other_columns_hold(tokenize):
+    frame = pd.DataFrame({"text": TEXTS, "n": range(300), 7: [object(), 1, "a"] * 100}).iloc[::-1]
+    data = tokenize(frame, where="n < 200", id_column="n", partition_size="5kB")
+    assert (texts(data), data.row_id(0), data.source(0).row) == (TEXTS[199::-1], "199", 100)
+    assert tokenize(frame.copy(), where="n < 200", id_column="n").report.already_finished
+    sparse = pd.DataFrame({"text": pd.Categorical(["a", None, "b"])})
+    assert [each for each in texts(tokenize(sparse, overwrite=True)) if each] == ["a", "b"]
+    with pytest.raises(dasktok.DasktokError, match=r"<DataFrame> has no column 'Text'.*Did you mean"):
+        tokenize(frame, columns="Text")
+    with pytest.raises(dasktok.DasktokError, match=r"column text.*one type"):
+        tokenize(pd.DataFrame({"text": ["a", 3]}))
+
+
+def test_a_list_of_strings_or_dicts_gives_its_rows(tokenize):
+    assert texts(tokenize(TEXTS, partition_size="5kB")) == TEXTS
+    assert tokenize(["".join(text) for text in TEXTS]).report.already_finished
+    with pytest.raises(dasktok.DasktokError, match="overwrite=True"):
+        tokenize(TEXTS[::-1])
+    assert texts(tokenize([{"text": "in.jsonl"}, {"text": "b"}], overwrite=True)) == ["in.jsonl", "b"]
+    with pytest.raises(dasktok.DasktokError, match=r"<list>, row 3 .*a text under 'body'"):
+        tokenize([{"text": "a"}] * 3 + [{"body": "b"}], partition_size=10, overwrite=True)
+
+
+def test_a_list_of_paths_is_never_taken_for_texts(tokenize):
+    paths = [write_jsonl("my data/a b.jsonl", ["a"]), "my data/*", "my data"]
+    assert texts(tokenize(list(map(str, paths)))) == ["a"] * 3
+    for missing in ("my other.jsonl", "my data/other", Path("my other")):
+        with pytest.raises(dasktok.DasktokError, match="does not exist"):
+            tokenize([missing])
+
+
+@pytest.mark.parametrize(
+    ("items", "why"),
+    [
+        (["my data", "Some text."], "'my data' looks like a path"),
+        (["gone.jsonl", "Some text."], "'gone.jsonl' looks like a path"),
+        (["my daat"], "close to 'my data'"),
+        (["hello", "world"], "single word"),
+    ],
+)
+def test_a_list_that_could_be_paths_or_texts_is_refused(tokenize, items, why):
+    Path("my data").mkdir()
+    with pytest.raises(dasktok.DasktokError, match=f"could hold paths or texts: .*{why}"):
+        tokenize(items)
+
+
 def test_a_transform_filters_and_templates(tokenize):
     source = write_jsonl("in.jsonl", [{"q": f"q{n}", "score": n} for n in range(20)])
     data = tokenize(source, transform=lambda row: f"Q: {row['q']}" if row["score"] % 2 else None, partition_size=99)
     assert texts(data) == [f"Q: q{n}" for n in range(1, 20, 2)]
     assert (data.report.rows_filtered, data.source(1).row) == (10, 3)
-    with pytest.raises(dasktok.DasktokError, match=r"line 8: .*ZeroDivisionError"):
+    with pytest.raises(dasktok.DasktokError, match=r"ZeroDivisionError.*line 8\."):
         tokenize(source, transform=lambda row: str(1 / (row["score"] - 7)), overwrite=True)
 
 
 def test_a_transform_that_exits_is_a_bad_row_and_its_worker_lives(tokenize):
-    with pytest.raises(dasktok.DasktokError, match=r"line 1: the transform raised SystemExit: 3"):
+    with pytest.raises(dasktok.DasktokError, match=r"The transform raised SystemExit: 3.*in.jsonl, line 1\."):
         tokenize(write_jsonl("in.jsonl", ["a"]), transform=lambda row: sys.exit(3))
 
 

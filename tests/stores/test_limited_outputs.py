@@ -37,7 +37,10 @@ def test_a_mounted_bucket_is_joined_from_start_to_end(told_by, tmp_path, monkeyp
     if told_by == "its kind":
         monkeypatch.setattr("dasktok.stores.disk._mounts", lambda: {"/": "fuse.gcsfuse"})
     else:
-        only_new = lambda path, mode: refusing(errno.EPERM)() if "+" in mode else open(path, mode)  # noqa: E731, SIM115
+
+        def only_new(path, mode, buffering=-1):
+            return refusing(errno.EPERM)() if "+" in mode else open(path, mode, buffering)
+
         monkeypatch.setattr("dasktok.stores.disk.open", only_new, raising=False)
     store_for("/").probe(f"{tmp_path}/probe")
     assert "joined by one worker" in caplog.text and os.listdir(tmp_path) == []

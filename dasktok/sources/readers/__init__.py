@@ -98,7 +98,7 @@ def count_rows(file: InputFile, reading: ReadOptions, enough: float = math.inf) 
         return int(stated_rows(content))
     rows = 0
     try:
-        for batch in reader.read(content, Span(0, file, 0, file.size), reading):
+        for batch in reader.read(content, Span.whole(file), reading):
             if (rows := rows + batch.rows_read) > enough:
                 break
     except BadRow as bad:

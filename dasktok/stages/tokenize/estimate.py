@@ -12,7 +12,7 @@ from dasktok.core.arrays import running_total, text_size
 from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder
 from dasktok.errors import InputError, UsageError
-from dasktok.sources import BadRow, RowBatch, Span, owned_bytes, read, read_in_memory
+from dasktok.sources import BadRow, RowBatch, Span, owned_bytes, read_preview
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.prepare import Prepared
 from dasktok.stages.tokenize.row_steps import Made
@@ -70,7 +70,7 @@ def sample(prepared: Prepared) -> Sample:
     )
     rates = []
     for span, stands_for in places:
-        batches = list(_read(prepared, span, UNSPLIT_BYTES // len(places)))
+        batches = list(read_preview(prepared.source, span, prepared.reading, enough=UNSPLIT_BYTES // len(places)))
         weight = stands_for / max(1, sum(batch.stored_bytes for batch in batches))
         text_bytes = sum(text_size(cells) for batch in batches for cells in batch.cells)
         found.rows += weight * sum(batch.rows_read for batch in batches)
@@ -106,7 +106,7 @@ def first_document(prepared: Prepared) -> Documents | None:
     spans = (Span(at, file, 0, file.size) for at, file in enumerate(source.files) if file.size)
     with contextlib.suppress(InputError, UsageError):
         for span in itertools.islice(spans, 1):
-            for batch in itertools.islice(_read(prepared, span, 1), 1):
+            for batch in itertools.islice(read_preview(source, span, prepared.reading, enough=1), 1):
                 rows = (batch.keeping(np.array([at])) for at in range(min(len(batch.rows), TRIED_ROWS)))
                 made = (prepared.steps.apply(encoder, span, each).documents for each in rows)
                 return next(filter(None, map(_first_filled, made)), None)
@@ -138,18 +138,6 @@ def _places(prepared: Prepared) -> Iterator[tuple[Span, float]]:
             yield from ((span, step) for span in spans)
         else:
             yield Span(index, file, 0, file.size), step * len(spans)
-
-
-def _read(prepared: Prepared, span: Span, enough: int) -> Iterator[RowBatch]:
-    in_memory, reading, taken = prepared.source.in_memory, prepared.reading, 0
-    try:
-        for batch in read_in_memory(in_memory.part(span), span, reading) if in_memory else read(span, reading):
-            if taken >= enough and batch.stored_bytes:
-                return
-            taken += batch.stored_bytes
-            yield batch
-    except BadRow as bad:
-        raise InputError(str(bad)) from None
 
 
 def _in_small_parts(batch: RowBatch) -> Iterator[RowBatch]:

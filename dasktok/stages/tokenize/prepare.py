@@ -13,17 +13,19 @@ from dasktok.chat.options import chat_of, warnings_of
 from dasktok.core.units import counted, readable_size
 from dasktok.engines import Splitter, TokenizerWithEngine, with_engine
 from dasktok.engines.choice import FAST, NOT_COMPILED
-from dasktok.errors import UsageError
+from dasktok.errors import InputError, UsageError
 from dasktok.formats import FORMATS
 from dasktok.formats.output import OutputSpec, check_holds
-from dasktok.options import Job, as_flag
+from dasktok.options import Job, as_flag, changed_options
 from dasktok.sources import (
     InputFile,
+    NothingToRead,
     Partition,
     ReadOptions,
     Source,
     Span,
     Transform,
+    advice_for_code,
     check,
     in_memory_source,
     partition,
@@ -145,15 +147,25 @@ class Prepared:
         )
         if selection.count and not selection.shuffle:  # a bad row is judged later, as it may lie beyond the count
             self.reading = dataclasses.replace(self.reading, on_bad_row="skip")
+        code_advice = ""
         if python_input is None:
-            self.listed = listed = resolve(options, self.job.output.prefix)
+            try:
+                self.listed = listed = resolve(options, self.job.output.prefix)
+            except NothingToRead as nothing:
+                advice = advice_for_code(nothing.left_out, 0, _as_given(job))
+                raise InputError(nothing.problem + advice) if advice else nothing from None
             new = tuple(file for file in listed.files if unpinned(file.name) not in done)
             self.source = dataclasses.replace(listed, files=new)
-            if new:
-                check(self.source, self.reading)
+            code_advice = advice_for_code(listed.left_out, len(listed.files), _as_given(job))
+            try:
+                if new:
+                    check(self.source, self.reading)
+            except InputError as error:  # such as for the package.json among the code
+                problem = getattr(error, "problem", error)
+                raise InputError(f"{problem}{code_advice}") if code_advice else error from None
         else:
             self.listed = self.source = in_memory_source(python_input, options.split, self.reading)
-        _announce(self.source, "new file" if done else None)
+        _announce(self.source, "new file" if done else None, code_advice)
 
     @cached_property
     def tokenizer(self) -> TokenizerWithEngine:
@@ -226,10 +238,18 @@ class Prepared:
         return Limits.of(self.job.lengths)
 
 
-def _announce(source: Source, noun: str | None) -> None:
+def _as_given(job: Job) -> dict[str, Any]:
+    """The options that decide the job's output, for a command in a message."""
+    places = {"input": job.input.paths, "tokenizer": job.text.tokenizer, "output_prefix": job.output.prefix}
+    return changed_options(job.recorded()) | {name: value for name, value in places.items() if value}
+
+
+def _announce(source: Source, noun: str | None, advice: str) -> None:
     what = counted(len(source.files), noun or "file") if noun or source.files[1:] else source.files[0].name
     what = f"{source.dataset.name}, {source.dataset.split}: {what}" if source.dataset else what
     log.info("Input      %s", what if source.in_memory else f"{what} ({readable_size(source.size)})")
     if source.left_out:
         examples = ", ".join(source.left_out[:3]) + (", ..." if len(source.left_out) > 3 else "")
         log.warning("Left out %s (see --include): %s", counted(len(source.left_out), "file"), examples)
+    if advice:
+        log.warning("%s", advice.strip())

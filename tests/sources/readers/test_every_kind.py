@@ -59,7 +59,7 @@ def test_a_transform_sees_whole_rows_and_can_drop_or_spoil_them(tmp_path, kind):
     assert (result.cells, result.ids, result.filtered) == ([["t0!", "t4!"]], ["r0", "r4"], 1)
     assert [row for row, _ in result.places] == [0, 4]
     assert [row for row, _, _ in result.skipped] == [2, 3]
-    with pytest.raises(InputError, match="the transform raised KeyError: 'unknown'"):
+    with pytest.raises(InputError, match="The transform raised KeyError: 'unknown'"):
         read_all(source, **options)
 
 
