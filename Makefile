@@ -11,7 +11,7 @@ LOWEST_TESTS ?= tests/test_internals.py tests/core/test_units.py tests/cli/test_
 # uv leaves compiling to the first import, and without the result every process would start several times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lowest lint keywords bench oracles servers
+.PHONY: demo test lowest lint docs bench oracles servers
 
 demo: .venv/installed
 	$(BIN)/python -m dasktok --input examples/sample.jsonl --tokenizer openai-community/gpt2 \
@@ -30,8 +30,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-keywords: .venv/installed
+# Run this after any change to an option or a flag.
+docs: .venv/installed
 	$(BIN)/python -m tools.keywords > dasktok/options/keywords.py
+	$(BIN)/python -m tools.reference > docs/reference.md
 
 bench: .venv/installed .venv-oracles/makers/installed .venv-oracles/loaders/installed
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)

@@ -139,7 +139,7 @@ def test_errors_and_warnings_are_spelt_for_their_caller(tokenize, client, small_
 
 
 def test_the_keywords_for_editors_are_those_of_the_options():
-    assert Path(keywords.__file__).read_text() == source() + "\n", "Run `make keywords`."
+    assert Path(keywords.__file__).read_text() == source() + "\n", "Run `make docs`."
 
 
 @pytest.mark.parametrize(("name", "options"), [("tokenize", TOKENIZE_OPTIONS), ("merge", MERGE_OPTIONS)])

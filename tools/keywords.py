@@ -1,4 +1,4 @@
-"""Prints `dasktok/options/keywords.py`, for `make keywords`. An editor runs no code, so it needs them spelt out."""
+"""Prints `dasktok/options/keywords.py`, for `make docs`. An editor runs no code, so it needs them spelt out."""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from dasktok.dataset.inspect import stream_examples
 from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
 from dasktok.options.job import MERGE_INPUT
 
-HEAD = '''"""The public functions' keywords, for editors. `make keywords` writes this file from `groups.py`."""
+HEAD = '''"""The public functions' keywords, for editors. `make docs` writes this file from `groups.py`."""
 
 from __future__ import annotations
 

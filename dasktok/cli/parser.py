@@ -54,9 +54,11 @@ def _job_flags(parser: argparse.ArgumentParser) -> None:
 
 def _merge_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("datasets", nargs="+", metavar="DATASET", help=DATASET)
-    parser.add_argument("--format", metavar="FORMAT", help="as for tokenizing (that of the first dataset)")
-    _tokenizer_flags(parser, "the one that made them")
-    parser.add_argument("--columns", nargs="+", metavar="NAME", help="take only these (all)")
+    parser.add_argument(
+        "--format", metavar="FORMAT", help="the output's format, as for tokenizing (the first dataset's)"
+    )
+    _tokenizer_flags(parser, "the tokenizer that made them")
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="take only these columns (all)")
     _option_flags(parser, [OPTIONS[name] for name in MERGE_OPTIONS])
 
 
@@ -96,10 +98,10 @@ def _verify_flags(parser: argparse.ArgumentParser) -> None:
 
 def _info_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", nargs="+", metavar="DATASET", help=f"{DATASET}; several make a blend")
-    parser.add_argument("--weights", nargs="+", metavar="W", help="one for each dataset of a blend (their tokens)")
+    parser.add_argument("--weights", nargs="+", metavar="W", help="a weight for each dataset of a blend (their tokens)")
     parser.add_argument("--train-tokens", metavar="N", help="a budget such as 100B, for the epochs that each gets")
-    parser.add_argument("--tokenizer", metavar="NAME", help="for another tool's .npy that has no .csv.gz")
-    parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
+    parser.add_argument("--tokenizer", metavar="NAME", help="the tokenizer of another tool's .npy that has no .csv.gz")
+    parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _json_flag(parser)
 
 
@@ -109,7 +111,7 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--token", type=int, metavar="N", help="the document that holds the token at this offset")
     parser.add_argument("--pack", type=int, metavar="N", help="the pack with this number, and its documents' bounds")
     parser.add_argument("--each-token", action="store_true", help="list each token beside its id")
-    parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
+    parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _tokenizer_flags(parser, "what to decode them with")
     _json_flag(parser)
 
@@ -118,7 +120,7 @@ def _find_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=DATASET)
     parser.add_argument("phrase", metavar="PHRASE", help="the exact text; put -- before one that begins with a dash")
     parser.add_argument("--limit", type=int, default=20, metavar="N", help="hits to show (20); all are counted")
-    parser.add_argument("--column", metavar="NAME", help="of a dataset with several (the first)")
+    parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _tokenizer_flags(parser, "what to decode them with")
     _json_flag(parser)
     _option_flags(parser, [OPTIONS[name] for name in FIND_OPTIONS])
@@ -131,10 +133,10 @@ def _inspect_flags(parser: argparse.ArgumentParser) -> None:
     number: dict[str, Any] = {"type": int, "metavar": "N"}
     parser.add_argument("run", metavar="RUN", help="an OLMo or OLMo-core run's folder, or a Megatron run's data cache")
     parser.add_argument("rank", metavar="RANK", type=int, help="a data-parallel rank, or -1 for all")
-    parser.add_argument("steps", metavar="STEP", nargs="+", help="from 1; or a range such as 1200-1210")
+    parser.add_argument("steps", metavar="STEP", nargs="+", help="a step, counted from 1, or a range such as 1200-1210")
     pair: dict[str, Any] = {"nargs": 2, "action": "append", "metavar": ("SOURCE", "TARGET")}
     add(parser, "mount", "look in SOURCE for data whose path begins with TARGET", **pair)
-    add(parser, "tokenizer", "decode with this one, not the run's own", metavar="NAME")
+    add(parser, "tokenizer", "decode with this tokenizer, not the run's own", metavar="NAME")
     add(parser, "sources", "list each example's documents, with their input file and row", action="store_true")
     add(parser, "find", "print only the examples that hold this text", metavar="TEXT")
     add(parser, "json", "print one JSON object for each example", action="store_true")
@@ -142,9 +144,9 @@ def _inspect_flags(parser: argparse.ArgumentParser) -> None:
     add(olmo, "no_data_indices", "work the order out from the checkpoints", action="store_true")
     add(olmo, "checkpoint_num", "the checkpoint to begin at (the latest before the step)", **number)
     add(olmo, "world_size", "data-parallel ranks, where the run's files do not tell", **number)
-    add(megatron, "global_batch_size", "as the run was launched", **number)
-    add(megatron, "micro_batch_size", "as the run was launched", **number)
-    add(megatron, "data_parallel_size", "as the run was launched", **number)
+    add(megatron, "global_batch_size", "the value that the run was launched with", **number)
+    add(megatron, "micro_batch_size", "the value that the run was launched with", **number)
+    add(megatron, "data_parallel_size", "the value that the run was launched with", **number)
     add(
         megatron, "consumed_samples", "samples before the first STEP, from the log line of the step before it", **number
     )
@@ -199,15 +201,13 @@ COMMANDS = {
 }
 
 
-def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
-    named = bool(arguments) and not arguments[0].startswith("-")
-    name = arguments[0] if named else "tokenize"
-    command = COMMANDS.get(name, COMMANDS["tokenize"])
-    program = f"dasktok {name}" if named and name in COMMANDS else "dasktok"
+def parser_of(name: str | None) -> argparse.ArgumentParser:
+    """The parser of one command. With no name, it is that of `tokenize`, and its help also lists the commands."""
+    command, program = COMMANDS[name or "tokenize"], f"dasktok {name}" if name else "dasktok"
     parser = argparse.ArgumentParser(
         prog=program,
         usage=f"{program} {command.usage}",
-        description=_description(name if named else None),
+        description=_description(name),
         formatter_class=_Formatter,
         allow_abbrev=False,
         add_help=False,
@@ -216,14 +216,21 @@ def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
     action: Any = _ShortHelp if is_long else "help"
     parser.add_argument("-h", "--help", action=action, help="show the common flags" if is_long else "show this")
     parser.add_argument("--version", action="version", version=f"dasktok {__version__}")
-    if name not in COMMANDS:
-        parser.error(f"there is no command {name!r}.{suggestion(name, COMMANDS) or ' Give input files after --input.'}")
     command.add_arguments(parser)
-    given, unknown = parser.parse_known_args(arguments[named:])
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
+    name = arguments[0] if arguments and not arguments[0].startswith("-") else None
+    if name is not None and name not in COMMANDS:
+        advice = suggestion(name, COMMANDS) or " Give input files after --input."
+        parser_of(None).error(f"there is no command {name!r}.{advice}")
+    parser = parser_of(name)
+    given, unknown = parser.parse_known_args(arguments[1:] if name else arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]
         parser.error(f"{flag} is not known here.{suggestion(flag, _flags(parser))}")
-    return command.handler, vars(given)
+    return COMMANDS[name or "tokenize"].handler, vars(given)
 
 
 def _flags(parser: argparse.ArgumentParser) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""The public functions' keywords, for editors. `make keywords` writes this file from `groups.py`."""
+"""The public functions' keywords, for editors. `make docs` writes this file from `groups.py`."""
 
 from __future__ import annotations
 
