@@ -51,7 +51,7 @@ class Staged(Shown):
 
 
 def stage_job(job: Job, tracker: Tracker) -> Staged:
-    """The job must have its format's defaults filled in."""
+    """Download the job's remote inputs and its tokenizer. The job must have its format's defaults filled in."""
     folder = staged.folder_of(job.input.stage_dir)
     if "://" in folder:
         raise UsageError("--stage-dir must be a folder on a disk that the workers see, not an address.")
@@ -83,7 +83,7 @@ def stage_job(job: Job, tracker: Tracker) -> Staged:
 
 
 def _tokenizer_files(text: TextOptions) -> dict[str, InputFile]:
-    """Loading it is the only way to learn which of its repository's files it needs."""
+    """List the files of a hub tokenizer. Only loading it shows which files of its repository it needs."""
     load_tokenizer(text)
     if not text.tokenizer or text.vocab_file or os.path.exists(text.tokenizer):
         return {}
@@ -133,7 +133,7 @@ def _writing_in(folder: str) -> Iterator[None]:
 
 
 def _fetch_all(wanted: Mapping[str, InputFile], folder: str, tracker: Tracker) -> tuple[dict[str, Copy], int]:
-    """Each file's copy, and the bytes that were still to fetch."""
+    """Download what is missing. Returns the copy of each file, and how many bytes had to be fetched."""
     tracker.begin("check", sum(file.size for file in wanted.values()))
     copies, lacking = {}, {}
     for path, file in wanted.items():
@@ -165,7 +165,7 @@ def _earlier_copy(folder: str, path: str, file: InputFile) -> Copy | None:
     with contextlib.suppress(Missing, Unreadable):
         copy = decode(store_for(url).read(url), Copy, url)
         # With no version, nothing tells whether the original is still the same.
-        if file.version and (version := copy.sound_version(folder, read_all=True)) is not None:
+        if file.version and (version := copy.intact_version(folder, read_all=True)) is not None:
             return replace(copy, version=version)
     return None
 

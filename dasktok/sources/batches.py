@@ -70,7 +70,7 @@ class ReadOptions:
 
     @classmethod
     def of_options(cls, options: Mapping[str, Any]) -> Self:
-        """From a job's options, or from the options in a manifest."""
+        """Build the read options from a job's options, or from those in a manifest."""
         names = ("id_column", "on_bad_row", "input_format", "text_unit", "encoding", "chat")
         format = FORMATS[options.get("format", "megatron")]
         given = {name: options[name] for name in names if options.get(name)}
@@ -80,7 +80,7 @@ class ReadOptions:
         return cls(tuple(options["columns"]), where=where, takes_lists=format.keeps_sequences, **given)
 
     def among(self, columns: Collection[str]) -> Self:
-        """For a table that has these columns."""
+        """Adapt the options to a table with these columns: an optional id column that it lacks is not read."""
         return replace(self, id_column=None) if self.id_is_optional and self.id_column not in columns else self
 
     @property
@@ -90,12 +90,12 @@ class ReadOptions:
 
     @property
     def messages_column(self) -> str | None:
-        """None where each row's keys tell the shape of its conversation."""
+        """The column that holds the messages, or None if each row's keys tell the shape of its conversation."""
         return self.columns[0] if self.chat and self.columns != InputOptions.columns and not self.transform else None
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Those that `--where` looks at. A file need not have them."""
+        """The fields that `--where` looks at. A file need not have them."""
         return self.where.fields if self.where else ()
 
     @property
@@ -105,7 +105,7 @@ class ReadOptions:
         return (*texts, self.id_column) if self.id_column and self.id_column not in texts else texts
 
     def used_among(self, names: Collection[str]) -> list[str]:
-        """Of a table's columns, those that must be read."""
+        """Pick, from a table's columns, those that must be read."""
         wanted = {*self.needed, *self.fields, *(conversations.COLUMNS if self.chat else ())}
         tops = {path[0] for name in wanted for path in paths_of(name)}
         return [name for name in names if self.transform or name in tops]
@@ -158,7 +158,7 @@ class RowBatch:
         return Ledger.of("read", self.rows_read, len(self.rows), Changes(dropped, notes=self.notes), place)
 
     def keeping(self, places: NDArray[np.integer]) -> Self:
-        """Only the rows at these places. The counts stay as they are."""
+        """Keep only the rows at these positions. The counts stay as they are."""
         cells = tuple(picked(own, places) for own in self.cells)
         ids = self.ids and [self.ids[at] for at in places.tolist()]
         return replace(self, cells=cells, rows=self.rows[places], lines=self.lines[places], ids=ids)
@@ -175,7 +175,7 @@ class BadRow(InputError):
         return self._message(self.row, self.line, f" after byte {self.span.start}" if self.span.start else "")
 
     def located(self, rows_before: int, lines_before: int) -> InputError:
-        """The error for the user, given what the file's earlier spans hold."""
+        """Build the error for the user, given the rows and lines of the file's earlier spans."""
         return InputError(self._message(rows_before + self.row, lines_before + self.line))
 
     def _message(self, row: int, line: int, origin: str = "") -> str:
@@ -210,7 +210,7 @@ class Batcher:
         self._begin()
 
     def add(self, row: Row, line: int, matches: bool | None = None) -> None:
-        """Take any row, whatever it holds. A reader that knows its values' types better says if it `matches`."""
+        """Check a row and add it. A reader that has already applied `--where` passes the result as `matches`."""
         if self.row not in self._wanted:
             self.row += 1
             return
@@ -236,7 +236,7 @@ class Batcher:
         self.append(repaired, line, _repaired_text(own_id))
 
     def append(self, cells: Sequence[Cell], line: int, own_id: str = "") -> None:
-        """Take one row whose cells are known to be sound."""
+        """Add one row whose cells are known to be valid."""
         if not self._reading.takes_lists and _has_lists(cells):
             self.reject(line, "the text is a list, and only --format megatron has sequences within a document")
             return
@@ -249,13 +249,13 @@ class Batcher:
         self.row += 1
 
     def _list(self, column: int) -> list[Cell]:
-        """A column stays one buffer only if all its rows come at once."""
+        """Turn a column into a list. It can stay one buffer only if all its rows come at once."""
         if not isinstance(self._cells[column], list):
             self._cells[column] = list(self._cells[column])
         return self._cells[column]
 
     def pass_over(self, count: int) -> None:
-        """So many rows do not match `--where`."""
+        """Count this many rows as dropped by `--where`."""
         self._dropped["where"] += self._wanted_among(self.row, self.row + count)
         self.row += count
 
@@ -266,7 +266,7 @@ class Batcher:
         ids: Sequence[str] = (),
         matches: Sequence[bool] | None = None,
     ) -> None:
-        """Take rows whose cells are known to be sound. Those that `matches` does not mark fail `--where`."""
+        """Add rows whose cells are known to be valid. A row that is False in `matches` is dropped by `--where`."""
         if not self._reading.takes_lists and any(map(_has_lists, cells)):
             for at, line in enumerate(map(int, lines)):
                 if matches and not matches[at]:
@@ -305,13 +305,13 @@ class Batcher:
         self._seen_fields.update(names)
 
     def warn(self, message: str, *values: object) -> None:
-        """Report a doubt about the file, once for the span."""
+        """Add a warning about the file, once for each span."""
         if message not in self._warned:
             self._warned.add(message)
             self._warnings.append(message % values)
 
     def reject(self, line: int, reason: object, *, can_skip: bool = True) -> None:
-        """A row cannot be skipped if it leaves in doubt where the next one starts."""
+        """Skip a bad row, or raise BadRow. A row cannot be skipped if the start of the next one is unknown."""
         if can_skip and self.row not in self._wanted:
             self.row += 1
             return
@@ -324,7 +324,7 @@ class Batcher:
         self.row += 1
 
     def take(self, lines_read: int, position: int) -> RowBatch:
-        """The rows since the last call, given the span's lines so far and the stored byte that they reach."""
+        """Return the rows added since the last call. The arguments are the span's lines so far and the byte reached."""
         reading = self._reading
         batch = RowBatch(
             cells=tuple(self._cells),
@@ -391,7 +391,7 @@ class Batcher:
         return cells
 
     def _note_lacking(self, row: Row, columns: Sequence[str]) -> None:
-        """A row that lacks a column is empty, unless it seems to keep its text under another name."""
+        """Count a row that lacks a column as empty. It is a bad row if it seems to have its text under another key."""
         texts = [key for key, value in row.items() if holds_text(value) and key not in self._reading.needed]
         for column in columns if texts and not self._reading.is_trial else ():
             if (usual := self.usual_keys(column)) is not None and (own := [key for key in texts if key not in usual]):
@@ -424,7 +424,7 @@ def _repaired_text(text: str) -> str:
 
 
 class MissingColumn(InputError):
-    """In one file, of what may be many."""
+    """A column is missing from one of several files. `problem` is the message without the advice for several."""
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)

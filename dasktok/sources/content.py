@@ -87,11 +87,11 @@ class Content:
         )
 
     def again(self) -> "Content":
-        """For a second reader, which leaves this one's place and counts alone."""
+        """Copy this object for a second reader, which then leaves the first one's position and counts alone."""
         return copy.copy(self)
 
     def counting(self, chunks: Iterable[bytes], at_line_start: bool = True) -> Iterator[bytes]:
-        """The same chunks. Their lines are counted here, apart from the reader that cuts them into rows."""
+        """Pass chunks through and count their lines. The count is later compared with the reader's own."""
         lines = 0
         for chunk in filter(None, chunks):
             lines += at_line_start + int(np.count_nonzero(np.frombuffer(chunk, np.uint8)[:-1] == ord("\n")))
@@ -233,7 +233,7 @@ def _drain(frame: Any, piece: bytes) -> Iterator[bytes]:
 
 
 def _require_room(start: bytes, url: str) -> None:
-    """A zstd frame holds up to its window in memory, and the tokenizer needs as much again."""
+    """Refuse a zstd frame that a worker cannot hold. It takes its window, and the tokenizer as much again."""
     with suppress(zstandard.ZstdError):  # not zstd, or damage that inflating will report
         frame = zstandard.get_frame_parameters(start)
         window = min(frame.window_size, frame.content_size)
@@ -267,7 +267,7 @@ class Block(NamedTuple):
         return len(self.padded) - SLACK
 
     def lines(self, cr_ends_lines: bool = False) -> list[bytes]:
-        """With their ends."""
+        """Split the block into lines, which keep their line ends."""
         if self.padded is OVERSIZED:
             return [OVERSIZED]
         data = self.padded[:-SLACK]

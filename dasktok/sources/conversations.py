@@ -1,7 +1,8 @@
 """Converts a row of any chat shape to one form. The form is JSON text, so it travels like any other text.
 
-{"messages": [...]}, and where a row has them: "tools"; "variables", for the template; "first", the first message that
-may be a target; and "context", the numbers of answers that are none. Or, with no template: {"prompt", "completion"}.
+The form is {"messages": [...]}, or {"prompt": ..., "completion": ...} for a row that takes no template. Beside the
+messages there may be "tools", "variables" (for the template), "first" (the first message that may be a target) and
+"context" (the positions of answers that are not targets).
 
 A message has `role` and `content`, which is text, or for a tool's reply any JSON value. An answer may also have
 `reasoning_content`, and `tool_calls`, each `{type, function: {name, arguments}}`. Other keys stay as they are.
@@ -46,7 +47,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=
 
 
 def conversation(row: Row, column: str | None) -> str:
-    """`column` has the messages. Without it, the row's keys tell its shape."""
+    """Convert a row to a conversation's JSON. `column` holds the messages; without it, the row's keys decide."""
     try:
         if not column and _BESIDE_MESSAGES.isdisjoint(row) and not is_absent(row.get("messages")):
             messages = _messages(row["messages"], "messages")
@@ -58,7 +59,7 @@ def conversation(row: Row, column: str | None) -> str:
 
 
 def _as_json(texts: dict[str, Any]) -> str:
-    """Several times as fast as `_encode`, and the same for strings."""
+    """Encode an object that holds only strings. It gives the same as `_encode`, several times as fast."""
     try:
         return msgspec.json.encode(texts).decode()
     except UnicodeEncodeError:
@@ -114,7 +115,7 @@ def _refuse_what_teaches_otherwise(row: Row, column: str | None) -> None:
 
 
 def _sides(row: Row, column: str | None) -> tuple[list[Message] | str, list[Message] | str]:
-    """What is only context, and the rest."""
+    """Split a row into its prompt, which is only context, and the rest of the conversation."""
     if column in ("chosen", "rejected", "completion"):
         return _answering(row, column)
     if column := column or next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None):
@@ -132,7 +133,7 @@ def _sides(row: Row, column: str | None) -> tuple[list[Message] | str, list[Mess
 
 
 def _answering(row: Row, column: str) -> tuple[list[Message] | str, list[Message] | str]:
-    """A column of answers, and the row's prompt, unless the column holds that as well."""
+    """Return the row's prompt and the answers in `column`. The prompt is empty if the column includes it."""
     answers = _text_or_messages(row.get(column, ABSENT), column)
     if isinstance(answers, list) and answers[0]["role"] != "assistant" and column != "completion":
         return [], answers
@@ -188,7 +189,7 @@ def _text(row: Row, column: str) -> str:
 
 
 def _alpaca_question(row: Row) -> list[Message]:
-    """With the turns before it."""
+    """Build the messages of an Alpaca row up to its question, with its `history` first."""
     history = unpadded(parsed(row.get("history"))) or []
     if not isinstance(history, list) or any(
         not isinstance(own, list) or [*map(type, own)] != [str, str] for own in history
@@ -211,7 +212,7 @@ def unpadded(value: Any) -> Any:
 
 
 def parsed(value: Any) -> Any:
-    """For a place that holds a list or an object, which may be stored as its JSON text, even twice over."""
+    """Decode a list or an object that is stored as JSON text, even twice over. Any other value stays as it is."""
     if isinstance(value, str) and (value.lstrip()[:1] in ("[", "{", '"') or value.strip() == "null"):
         with contextlib.suppress(ValueError):
             return inner if isinstance(inner := parsed(json.loads(value)), list | dict | None) else value
@@ -227,7 +228,7 @@ def is_false(value: Any) -> bool:
 
 
 def records(value: Any) -> Any:
-    """A list of objects may be one object alone, or an object of equally long lists."""
+    """Return a list of objects. It may be stored as one object alone, or as an object of equally long lists."""
     if isinstance(value := parsed(value), dict):
         columns = {key: own for key, own in value.items() if own is not None}
         if columns and all(isinstance(own, list) for own in columns.values()):
@@ -239,7 +240,7 @@ def records(value: Any) -> Any:
 
 
 def message_of(item: Any) -> Message:
-    """Its problems go on from the words "message 2"."""
+    """Convert one stored message. The text of its RowProblem continues the words "message 2"."""
     if isinstance(item, dict) and len(item) == 2 and type(role := item.get("role")) is type(item.get("content")) is str:
         if role in _PLAIN_ROLES:
             return item
@@ -278,7 +279,7 @@ def _is_zero(key: str, value: Any) -> bool:
 
 
 def _content(content: Any, role: str) -> tuple[Any, str]:
-    """The content, and the thinking that stood among its parts."""
+    """Return a message's content, and any reasoning that was stored among its parts."""
     if isinstance(content, str | None):
         return content, ""
     if role in ("tool", "ipython") and not (isinstance(content, list) and content and all(map(_is_part, content))):
@@ -297,7 +298,7 @@ def _content(content: Any, role: str) -> tuple[Any, str]:
 
 
 def _is_part(value: Any) -> bool:
-    """Within a tool's reply, which may also be any other list of objects."""
+    """Whether an item of a tool's reply is a content part. A reply may also be any other list of objects."""
     kind = value.get("type") if isinstance(value, dict) else None
     return isinstance(kind, str) and (kind in _TEXT_PARTS or any(word in kind for word in MEDIA))
 
@@ -312,7 +313,7 @@ def _listed(value: Any, what: str) -> list[dict[str, Any]]:
 
 
 def _nested(outer: dict[str, Any], own_keys: tuple[str, ...]) -> dict[str, Any]:
-    """A call or a tool, as `{type, function}`. It may be stored as the function alone."""
+    """Convert a call or a tool to `{type, function}`. It may be stored as the function alone."""
     if "function" not in outer:
         function = {key: value for key, value in outer.items() if key not in own_keys}
         outer = {key: outer[key] for key in own_keys if key in outer} | {"function": function}
@@ -330,7 +331,7 @@ def _call(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def tools_of(value: Any) -> list[dict[str, Any]]:
-    """A tool of another type than a function, such as a code interpreter, stays as it is."""
+    """Convert a row's tools. A tool that is not a function, such as a code interpreter, stays as it is."""
     return [_tool(each) if each.keys() & {"function", "name"} else each for each in _listed(value, "tools")]
 
 

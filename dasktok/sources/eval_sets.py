@@ -69,7 +69,7 @@ def read_benchmarks(names: Sequence[str], columns: Sequence[str], stage_dir: str
 
 
 def _id_of(row: Row) -> str:
-    """The row's `id`, or else its first column such as `task_id`. As JSON, since a reader passes on only texts."""
+    """Return the row's `id`, or else a column such as `task_id`. It is JSON, since a reader passes on only texts."""
     names = sorted(filter(_ID_COLUMN.fullmatch, row), key=lambda name: name.lower() != "id")
     return json.dumps(next((str(row[name]) for name in names if isinstance(row[name], str | int)), None))
 
@@ -77,7 +77,7 @@ def _id_of(row: Row) -> str:
 def resolve_benchmark(
     name: str, stage_dir: str | None, resolver: Callable[[InputOptions], Source]
 ) -> tuple[InputOptions, Source]:
-    """Of a Hugging Face dataset, the split is `test`, unless the name is NAME:SPLIT or NAME:CONFIG:SPLIT."""
+    """Find a benchmark's files. A dataset's split is `test`, unless the name is NAME:SPLIT or NAME:CONFIG:SPLIT."""
     path, *chosen = name.rsplit(":", 2)
     if "://" in name or os.path.lexists(absolute(name)) or not all(re.fullmatch(r"[\w.-]+", each) for each in chosen):
         path, chosen = name, []

@@ -32,12 +32,12 @@ class InputFile:
 
     @property
     def name(self) -> str:
-        """What messages and the manifest call it."""
+        """The file's name in messages and in the manifest. It holds no secret."""
         return redacted(self.origin or self.url)
 
     @property
     def is_in_memory(self) -> bool:
-        """Whether it stands for a Python object."""
+        """Whether this file stands for a Python object."""
         return self.url.startswith("<")
 
     @classmethod
@@ -113,11 +113,11 @@ class Span:
 
     @property
     def all_or_nothing(self) -> int:
-        """Its share of a file that cannot be cut: all for the first span, and nothing for the others."""
+        """The span's bytes of a file that cannot be cut: all for the first span, and none for the others."""
         return 0 if self.start else self.file.size
 
     def place(self, first: int, last: int) -> str:
-        """Some of its rows, for a message. Only the driver can know how many rows come before the span."""
+        """Name some of the span's rows in a message. Only the driver knows how many rows come before the span."""
         rows = f"row {first:,}" if first == last else f"rows {first:,} to {last:,}"
         return f"{rows} (from 0){f' after byte {self.start:,}' if self.start else ''} of {self.file.name}"
 

@@ -128,7 +128,7 @@ def _of_saved(
 
 
 def _counting(asked: InputOptions) -> ReadOptions:
-    """How to read in order to count rows: as the job will, with a stand-in for its transform."""
+    """The options for counting rows: those of the job, with a stand-in for its transform."""
     return replace(
         ReadOptions.of(asked), on_bad_row="skip", where=None, transform=(lambda row: "") if asked.transform else None
     )

@@ -94,7 +94,7 @@ def _are_rows(items: Sequence[Any]) -> bool:
 
 
 def _reads_as_text(item: str) -> bool:
-    """A text has several lines, or words that do not form a path. Chinese and Japanese have no spaces between them."""
+    """Whether a string has several lines, or words that form no path. A CJK comma or full stop counts as a space."""
     has_words = _WORD_BREAK.search(item) and ("\n" in item or not _PATH_WITH_SPACES.fullmatch(item))
     return bool(has_words) and not _reads_as_path(item)
 

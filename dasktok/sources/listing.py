@@ -77,7 +77,7 @@ class NothingToRead(InputError):
 
 
 @dataclass(frozen=True)
-class Choice:
+class FileFilter:
     """The options that choose among the files of folders and globs."""
 
     include: tuple[str, ...] = ()
@@ -86,13 +86,13 @@ class Choice:
     column: str | None = None  # that a file must have, if one must
 
 
-def of_folder(folder: str, entries: Collection[Entry], output_prefix: str | None, choice: Choice) -> Source:
-    """The files whose names, or else whose first bytes, say that they hold data."""
+def of_folder(folder: str, entries: Collection[Entry], output_prefix: str | None, choice: FileFilter) -> Source:
+    """Choose the data files of a folder, by their names or else by their first bytes."""
     return _select(folder, folder.rstrip("/") + "/", entries, output_prefix, choice, named_as_data)
 
 
-def of_glob(pattern: str, output_prefix: str | None, choice: Choice) -> Source:
-    """The matches whatever their endings, as the pattern has already chosen, and the data in matching folders."""
+def of_glob(pattern: str, output_prefix: str | None, choice: FileFilter) -> Source:
+    """Choose the files that match a pattern, whatever their endings, and the data files in folders that match."""
     store, root = store_for(pattern), _literal_root(pattern)
     matches = store.glob(glob.escape(root) + pattern.removeprefix(root))
     if not matches:
@@ -118,10 +118,10 @@ def _select(
     root: str,
     entries: Collection[Entry],
     output_prefix: str | None,
-    choice: Choice,
+    choice: FileFilter,
     is_data: Callable[[str], bool],
 ) -> Source:
-    """Every file is read, or is left out for a reason that the ledger counts."""
+    """Sort the listed files into those to read and those to leave out. The ledger counts each reason."""
     paths = {entry.url: entry.url[len(root) :].split("/") for entry in entries}
     refuse_listed_tables([url for url, parts in paths.items() if not _matches(parts, choice.exclude)])
     patterns = [part for each in (asked[len(root) :], *choice.include) for part in each.split("/")]
@@ -166,12 +166,12 @@ def _select(
 
 
 def _is_note(name: str, asked: str) -> bool:
-    """Notes beside the data are not data, unless a pattern such as *.md asks for them."""
+    """Whether a file is a README, a licence or the like. A pattern such as *.md makes Markdown files data."""
     return bool(_NOTES.fullmatch(name)) and not (asked.lower().endswith(".md") and name.lower().endswith(".md"))
 
 
 def _hidden(parts: list[str], asked_for: list[str]) -> str | None:
-    """The path up to its first hidden name, so that a folder such as .git is reported once."""
+    """Return the path up to its first hidden name, so that a folder such as .git is reported once."""
     for depth, part in enumerate(parts, 1):
         if _HIDDEN.fullmatch(part) and not any(fnmatchcase(part, name) for name in asked_for):
             return "/".join(parts[:depth])
@@ -179,7 +179,7 @@ def _hidden(parts: list[str], asked_for: list[str]) -> str | None:
 
 
 def _links(files: list[InputFile]) -> set[str]:
-    """The further names that symbolic links give a file. It is read once: under its own name, or else the first."""
+    """Find the extra names that symbolic links give a file. It is read once, under its own name or else the first."""
     alike = Counter((file.size, file.version) for file in files)
     suspects = [file.url for file in files if alike[file.size, file.version] > 1 and os.path.isabs(file.url)]
     root = os.path.commonpath(suspects) if suspects else ""
@@ -192,7 +192,7 @@ def _links(files: list[InputFile]) -> set[str]:
 
 
 def _matches(parts: list[str], patterns: tuple[str, ...]) -> bool:
-    """A pattern with no slash matches any name on the path; one with a slash matches the path from its start."""
+    """Match a path. A pattern with no slash matches any name on it, and one with a slash matches from its start."""
     for pattern in patterns:
         pattern = pattern.removeprefix("./").rstrip("/")
         names = ["/".join(parts[: depth + 1]) for depth in range(len(parts))] if "/" in pattern else parts
@@ -202,7 +202,7 @@ def _matches(parts: list[str], patterns: tuple[str, ...]) -> bool:
 
 
 def _refuse_copies(files: list[InputFile]) -> None:
-    """Nothing tells which of the two is whole, or whether they are the same."""
+    """Refuse a file beside its compressed copy. Nothing tells whether they are the same, or which is complete."""
     seen: dict[str, InputFile] = {}
     for file in files:
         plain = file.url.rpartition(".")[0] if named_as_compressed(file.url) else file.url
@@ -222,7 +222,7 @@ def _refuse_saved_datasets(files: list[InputFile], left_out: set[str]) -> None:
 
 
 def data_among(files: Sequence[InputFile], column: str | None) -> list[InputFile]:
-    """Those with no ending whose first bytes show their kind, and that have the column, if one is given."""
+    """Pick the files with no ending whose first bytes show their format, and that have the column, if one is given."""
 
     def is_data(file: InputFile) -> bool:
         try:
@@ -241,7 +241,7 @@ def data_among(files: Sequence[InputFile], column: str | None) -> list[InputFile
 
 
 def _advice_for(files: Sequence[InputFile]) -> str:
-    """How to read the commonest kind of these files."""
+    """Tell the user how to read the files with the commonest ending."""
     endings = {file: PurePosixPath(file.name).suffix for file in files if file.size}
     if not endings:
         return "Choose files with --include."
@@ -267,7 +267,7 @@ def advice_for_code(left_out: Sequence[str], files_read: int, options: Mapping[s
 
 
 class OwnFiles:
-    """`urls` are the listed files, and `output_prefix` is this job's."""
+    """Tells which listed files dasktok wrote. Only a manifest or a work folder says so, never a file's name."""
 
     def __init__(self, urls: Collection[str], output_prefix: str | None) -> None:
         self._files_of = functools.cache(files_of)
@@ -302,7 +302,7 @@ def refuse_listed_tables(urls: Iterable[str]) -> None:
 
 
 def refuse_tables_above(urls: Iterable[str]) -> None:
-    """For files that a pattern, a shell or a subfolder picked out of a table, which leaves its log unlisted."""
+    """Refuse Parquet files of a Delta, Hudi or Iceberg table whose log lies outside the listed input."""
     parquet = (url for url in urls if format_named(url) == "parquet" and not url.startswith(("hf://", "http")))
     folders = {_PARTITIONS.sub("", url, count=1) for url in parquet}
     # Iceberg keeps its files in `data`, and Delta can put them in folders with random names.

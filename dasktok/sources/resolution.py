@@ -50,9 +50,9 @@ def is_remote(given: str) -> bool:
 
 
 def resolve_original(options: InputOptions, given: str, output_prefix: str) -> Source:
-    """Files of the output, whose prefix is absolute or empty, are never taken for input."""
+    """Find one input's files, ignoring staged copies. The job's own output is never taken for input."""
     column = None if options.transform else options.columns[0]
-    choice = listing.Choice(options.include, options.exclude, bool(options.input_format), column)
+    choice = listing.FileFilter(options.include, options.exclude, bool(options.input_format), column)
     store = store_for(absolute(given))
     url = store.pinned(absolute(given))
     # What exists comes first, so that brackets in a real name are never taken for a pattern.
@@ -86,7 +86,7 @@ def _nearest(url: str) -> str:
 
 
 def check_version(file: InputFile) -> None:
-    """For a worker, after it has read from the file."""
+    """Raise if the file has changed since it was listed. A worker calls this after reading from it."""
     if _can_change(file):
         now = store_for(file.url).stat(file.url)
         if not now or (now.size, now.version) != (file.size, file.copy_version or file.version):
@@ -94,7 +94,7 @@ def check_version(file: InputFile) -> None:
 
 
 def check_unchanged(options: InputOptions, output_prefix: str, source: Source) -> None:
-    """For the driver, at the end. It lists the input again, which costs no request for each file."""
+    """Raise if any file has changed. The driver lists the input again at the end, so no file needs a request."""
     if files := [file for file in source.files if _can_change(file)]:
         # Resolving would count a slice's rows again, or announce a staged copy again.
         is_listed = "[" not in (options.split or "") and not any(file.origin for file in files)

@@ -33,8 +33,8 @@ class Copy:
     crc32: int
     version: str  # the disk's, when it was written
 
-    def sound_version(self, folder: str, read_all: bool = False) -> str | None:
-        """Its version on the disk now, or None if it is damaged. A file that nothing has touched need not be read."""
+    def intact_version(self, folder: str, read_all: bool = False) -> str | None:
+        """Return the copy's version on the disk, or None if it is damaged. An untouched file need not be read."""
         url = f"{folder}/{self.path}"
         if not (entry := store_for(url).stat(url)) or entry.size != self.size:
             return None
@@ -55,7 +55,7 @@ def folder_of(stage_dir: str | None) -> str:
 
 
 def key(*parts: Any) -> str:
-    """A name for what may hold a secret, such as a signed address."""
+    """Hash values into a file name, as they may hold a secret such as a signed address."""
     return hashlib.sha256(encode(parts)).hexdigest()[:32]
 
 
@@ -76,7 +76,7 @@ def staged_input(options: InputOptions, given: str, original: Callable[[], Sourc
     def has_changed(record: StageRecord) -> bool:
         # A store that cannot be reached from here, or not with this account, tells nothing.
         with contextlib.suppress(StoreError), optional():
-            if record.source and _may_have_moved_on(record.source, given, options.revision):
+            if record.source and _may_have_changed(record.source, given, options.revision):
                 return _contents(original()) != _contents(record.source)
         return False
 
@@ -91,8 +91,11 @@ def staged_input(options: InputOptions, given: str, original: Callable[[], Sourc
     return dataclasses.replace(source, files=tuple(files))
 
 
-def _may_have_moved_on(source: Source, given: str, revision: str | None) -> bool:
-    """On the hub, the commit tells cheaply. The hub gives one answer for a dataset that is gone and a private one."""
+def _may_have_changed(source: Source, given: str, revision: str | None) -> bool:
+    """Whether the original must be listed again. On the hub, an unchanged commit shows that it need not be.
+
+    The hub gives the same answer for a dataset that is gone and for a private one, so then the copy is used.
+    """
     if source.dataset and source.dataset.commit:
         url = f"hf://datasets/{given}@{quote(revision or 'main', safe='')}"
         now = store_for(url).pinned(url) if "/" in given else url  # the hub no longer takes a name with no owner
@@ -129,7 +132,7 @@ def staged_tokenizer(stage_dir: str | None, name: str | None) -> str | None:
 def _usable(
     stage_dir: str | None, url: str, what: str, has_changed: Callable[[StageRecord], bool]
 ) -> tuple[StageRecord, list[str]] | None:
-    """The record, and its copies' present versions."""
+    """Load a record, and the current version of each copy. Returns None if it is absent or the original changed."""
     folder, versions = folder_of(stage_dir), []
 
     def damaged(path: str) -> InputError:
@@ -152,7 +155,7 @@ def _usable(
         )
         return None
     for copy in record.copies:
-        if (version := copy.sound_version(folder)) is None:
+        if (version := copy.intact_version(folder)) is None:
             raise damaged(f"{folder}/{copy.path}")
         versions.append(version)
     log.info("Staged     using the copy of %s made on %s, in %s", what, record.created, folder)

@@ -93,7 +93,7 @@ def failure_of(error: BaseException) -> str:
 
 
 def _pickled(function: Callable[..., Any], own_modules: set[str]) -> bytes:
-    """The user's own modules go by value, as a worker may not be able to import them."""
+    """Pickle the function with the user's own modules in it, as a worker may not be able to import them."""
     modules = own_modules - cloudpickle.list_registry_pickle_by_value() - {"__main__"}
     for name in modules:
         cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -240,7 +240,7 @@ def _import_file(file: Path) -> types.ModuleType:
 
 @contextlib.contextmanager
 def _own_modules(folder: Path) -> Iterator[None]:
-    """Python keeps one module for each name. Here the folder's files stand for theirs, and are forgotten afterwards."""
+    """Within the block, the folder's files replace loaded modules of the same names. Afterwards that is undone."""
 
     def users_files() -> dict[str, Path]:
         files = {name: _file_of(module) for name, module in sys.modules.copy().items() if name != "__main__"}

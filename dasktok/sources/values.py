@@ -86,7 +86,7 @@ def usual_keys(rows: Iterable[Row], column: str) -> set[str] | None:
 
 
 def has_surrogate(text: str) -> bool:
-    """Encoding finds one far sooner than a pattern does."""
+    """Whether the text has a lone surrogate. Encoding it is far faster than searching it."""
     try:
         return not (text.isascii() or text.encode())
     except UnicodeEncodeError:

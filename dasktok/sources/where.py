@@ -178,7 +178,7 @@ def _name(node: ast.expr) -> str | None:
 
 
 def _joined(decisive: bool, tests: Sequence[Test]) -> Test:
-    """`or` if a true part decides, `and` if a false one does. All parts are tried, so their order hides no bad row."""
+    """Join tests by `or` if `decisive` is true, or else by `and`. All are run, so their order hides no bad row."""
 
     def test(values: Sequence[Any]) -> bool | None:
         results = [each(values) for each in tests]
@@ -194,7 +194,7 @@ def _negated(test: Test) -> Test:
 def _comparing(
     at: int, name: str, compare: Callable[[Any, Any], bool], literals: list[Literal], operand: Callable[[list], Any]
 ) -> Test:
-    """`operand` turns the literals, in the form that suits a value's type, into what `compare` takes."""
+    """Build the test of one field. `operand` turns the literals into the value that `compare` takes."""
     kind, exact = _kind(literals[0]), operand(literals)
     operands: dict[type, Any] = {kind: exact}
     if kind is float:
@@ -228,7 +228,7 @@ def _comparing(
 
 
 def _kind(literal: Literal) -> type:
-    """`float` stands for every number."""
+    """Return a literal's type, with `float` standing for every number."""
     return type(literal) if isinstance(literal, bool | str) else float
 
 
@@ -275,7 +275,7 @@ def _parsed_moment(text: str, clock: type[datetime | time], name: str) -> tuple[
 
 
 def _nanoseconds(moment: datetime | time, in_utc: bool) -> int:
-    """Since a fixed start: in UTC, or else by the clock of the moment's own time zone."""
+    """Count nanoseconds since a fixed start: in UTC, or else by the clock of the moment's own time zone."""
     days = moment.toordinal() if isinstance(moment, datetime) else 0
     since = timedelta(days, moment.second, moment.microsecond, minutes=moment.minute, hours=moment.hour)
     since -= (in_utc and moment.utcoffset()) or timedelta()

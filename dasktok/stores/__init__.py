@@ -62,7 +62,7 @@ def store_for(url: str) -> Store:
 
 @functools.lru_cache(maxsize=32)
 def _own_store(settings: Settings) -> Store | None:
-    """A store that does more than fsspec's interface allows. Its library is imported only now."""
+    """Return the special store for a scheme, if it has one. Its library is imported only now."""
     if settings.scheme in WEB_SCHEMES:
         from dasktok.stores.web import Web
 

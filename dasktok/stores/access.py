@@ -78,7 +78,7 @@ _PUBLIC_OPTIONS |= {"account_name", "fixed_upload_size", "key_filename"}
 
 @dataclass(frozen=True)
 class Settings:
-    """All that is set for one scheme. `key` is equal where the three sources are."""
+    """The settings of one scheme. Two of them have the same `key` if their variables and options are equal."""
 
     scheme: str
     key: str = field(default="", repr=False)
@@ -129,7 +129,7 @@ class Access:
 
     @classmethod
     def fixed(cls, storage_options: Options | None, urls: Iterable[str] = ()) -> Self:
-        """As things stand now, whatever is changed later. `urls` tell which scheme plain options are meant for."""
+        """Capture the current settings. `urls` tell which scheme is meant if the options are not given by scheme."""
         access = cls(_by_scheme(storage_options or {}, urls))
         access._environment = dict(os.environ)
         access._configuration = {scheme: copy.copy(options) for scheme, options in conf.items()}
@@ -184,7 +184,7 @@ def _is_private_address(address: str) -> bool:
 
 
 def _all_clients_are_private() -> bool:
-    """A bag is computed wherever its user likes, which may be through any client of this process."""
+    """Whether every Dask client of this process is private. A bag may be computed through any of them."""
     clients = list(sys.modules["distributed"].Client._instances) if "distributed" in sys.modules else []
     return all(is_private(client) for client in clients if client.status == "running")
 
@@ -197,7 +197,7 @@ def current_access() -> Access:
 
 
 def with_access(function: Callable[..., T]) -> Callable[..., T]:
-    """`function`, using the caller's accounts in whichever thread or process it is called."""
+    """Wrap `function` so that it uses the caller's accounts, in whichever thread or process it is called."""
     return functools.partial(_call, current_access(), function)
 
 
@@ -226,7 +226,7 @@ def _variables(scheme: str, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _options(scheme: str, by_scheme: Mapping[str, Options]) -> dict[str, Any]:
-    """Options under another name of the same file system, such as gcs for gs, count too."""
+    """Collect a scheme's options, with those given under another name of its file system, such as gcs for gs."""
     kind = known_implementations.get(scheme, {}).get("class")
     names = [name for name in by_scheme if kind and known_implementations.get(name, {}).get("class") == kind]
     return {key: value for name in (*names, scheme) for key, value in by_scheme.get(name, {}).items()}
@@ -246,7 +246,7 @@ def _by_scheme(options: Options, urls: Iterable[str]) -> Mapping[str, Options]:
 
 
 class ThreadPool(ThreadPoolExecutor):
-    """Its threads work for the caller's run, and with its accounts."""
+    """A thread pool whose threads belong to the caller's run, and use its accounts."""
 
     def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
         return super().submit(copy_context().run, function, *arguments, **keywords)

@@ -62,7 +62,7 @@ class Entry:
 
 
 class Store:
-    """Every name is literal, never a pattern, except in `glob`."""
+    """Reads, writes and joins the files of one scheme. Every name is literal, except the pattern of `glob`."""
 
     largest_file: int | None = None
     largest_request = LARGEST_REQUEST
@@ -74,7 +74,7 @@ class Store:
         self._has_answered, self._lock = False, threading.RLock()
 
     def _file_system(self, signed: bool = True) -> Any:
-        """One for each process, as a fork must not share connections."""
+        """Return fsspec's file system. Each process has its own, as a fork must not share connections."""
         with self._lock:
             if (key := (os.getpid(), signed)) not in self._systems:
                 self._systems[key] = self._connect(signed)
@@ -267,7 +267,7 @@ class Store:
         return list(cut_evenly(pieces, join.size))
 
     def join_part(self, join: Join, part: Part) -> Receipt:
-        """Runs on a worker, in any order, and may run twice."""
+        """Write one part of a join. Parts run on workers, in any order, and a part may run twice."""
         draft = draft_of(join.handle)
 
         def attempt() -> Receipt:
@@ -290,7 +290,7 @@ class Store:
             crcs.append(crc)
 
     def seal_join(self, join: Join, receipts: Sequence[Receipt]) -> Join:
-        """Do all that is left short of showing the file."""
+        """Finish a join, but do not yet show the file under its final name."""
         if not receipts:
             self._store(join.handle, b"")
         return Join(join.target, receipts[0].tag if receipts else join.handle, join.size)
@@ -301,7 +301,7 @@ class Store:
         self._ask("publish", join.target, lambda fs: _rename(fs, join.handle, join.target))
 
     def withdraw(self, url: str, join: Join) -> None:
-        """Remove a published file. Where the store can, that has no effect once the folder of `join` is gone."""
+        """Remove a published file. On a disk, this does nothing once the work folder of `join` is gone."""
         self.delete([url])
 
     def abandon_join(self, scratch: str) -> None:
@@ -390,11 +390,11 @@ class Bucket(Store):
         self._unconditional: set[str] = set()  # buckets that the probe found to have no conditional put
 
     def _finds_account(self) -> bool:
-        """Whether there are credentials short of asking a metadata service, which off the cloud takes seconds."""
+        """Whether credentials are set up. It asks no metadata service, which takes seconds outside the cloud."""
         raise NotImplementedError
 
     def _head(self, url: str) -> tuple[Entry, str | None]:
-        """The object of exactly this name and its mark, or `Missing`."""
+        """Look up the object of exactly this name. Returns its entry and its mark, or raises `Missing`."""
         raise NotImplementedError
 
     def _has_objects(self, prefix: str) -> bool:
@@ -470,7 +470,7 @@ class Bucket(Store):
         self.delete([scratch])
 
     def _gather(self, part: Part) -> tuple[bytearray, tuple[int, ...]]:
-        """The part's bytes, and the CRC-32 of each slice."""
+        """Download a part. Returns its bytes, and the CRC-32 of each slice."""
         data = bytearray(part.length)
 
         def fill(placed: tuple[Slice, int]) -> int:

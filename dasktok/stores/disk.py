@@ -143,7 +143,7 @@ class Disk(Store):
 
     @contextlib.contextmanager
     def _drafted(self, url: str, chunks: Iterable[Bytes]) -> Iterator[tuple[str, Piece]]:
-        """The data, under a temporary name beside `url`."""
+        """Write the data under a temporary name beside `url`, and remove that name when the block ends."""
         draft, crc, length = draft_of(url), 0, 0
         try:
             with self._explained("write", url):
@@ -220,7 +220,7 @@ class Disk(Store):
         return True
 
     def open_growing(self, url: str) -> bool:
-        """Make such a file unless it is there, for `join_part` to write in. False if it has its second name already."""
+        """Create a file for `join_part` to write in, unless it exists. Returns False if it is already linked."""
         with self._explained("write", url):
             _LOCAL.makedirs(os.path.dirname(url), exist_ok=True)
             with open(url, "ab") as file:
@@ -273,7 +273,7 @@ def _rename(draft: str, url: str) -> None:
 
 
 def write_at(path: str, offset: int, chunks: Iterable[bytes], *, direct: bool) -> None:
-    """Durably, into a file that exists. What cannot go directly, such as part of a block, goes the usual way."""
+    """Write into an existing file and sync it. With `direct`, whole blocks bypass the page cache, which is faster."""
     with open(path, "r+b", buffering=0) as file:
         file.seek(offset)
         for data in _buffered(chunks):
@@ -298,7 +298,7 @@ def _buffered(chunks: Iterable[bytes]) -> Iterator[memoryview]:
 
 
 def _write_directly(descriptor: int, data: memoryview) -> int:
-    """How much was written: nothing where the system does not offer this."""
+    """Write past the page cache. Returns the bytes written, which is 0 where the system does not offer this."""
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | getattr(os, "O_DIRECT", 0))
@@ -312,7 +312,7 @@ def _write_directly(descriptor: int, data: memoryview) -> int:
 
 
 def await_size(path: str, size: int) -> None:
-    """Give a file time to reach its recorded size. If it does not, that is for its reader to report."""
+    """Wait for a network file system to show a file at its recorded size. If it never does, the reader reports it."""
     if _has_size(path, size) or not is_networked(path):
         return
     log.warning("Waiting up to %.0f s for the network file system to show all of %s.", SETTLE_SECONDS, path)

@@ -65,7 +65,7 @@ def cut_short(url: str, size: int) -> Missing:
 
 
 def of_status(what: str, status: int, answer: str, advice: str) -> Exception:
-    """`advice` is for a denial."""
+    """Turn an HTTP status into an error. `advice` is added if access is denied."""
     if status in TRANSIENT_STATUSES:
         return Transient(f"the server answered {answer}")
     if status in (404, 410):
@@ -107,7 +107,7 @@ def interruptible(check: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def optional() -> Iterator[None]:
-    """For requests that a run can do without. They give up soon, and at once on an address that never answered."""
+    """Mark requests that a run can do without. They give up soon, and at once on an address that never answered."""
     token = _is_optional.set(True)
     try:
         yield
@@ -126,7 +126,7 @@ class NeverReached(Transient):
 
 
 class RateLimited(Transient):
-    """The hub's ration of requests is used up."""
+    """The hub's rate limit is reached."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
         super().__init__("the rate limit is reached (429), which `dasktok stage` avoids by downloading once")

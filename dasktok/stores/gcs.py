@@ -39,7 +39,7 @@ class _FileSystem(GCSFileSystem):
 
 
 async def _raise_refusal(response: Any) -> None:
-    """gcsfs's own errors lose the status. Only a missing object is left to it, as its `glob` expects that error."""
+    """Raise with the HTTP status, which gcsfs's errors lose. A missing object is left to gcsfs, as `glob` expects."""
     if not response.ok and not (response.status == 404 and "/o/" in response.url.raw_path):
         response.reason = await response.text(errors="replace")
         response.raise_for_status()
@@ -146,7 +146,7 @@ class Gcs(Bucket):
         self._compose(join.target, join.tags)
 
     def _compose(self, url: str, sources: Sequence[str]) -> None:
-        """No source is the target, so doing it twice gives the same object."""
+        """Join objects on the server. No source is the target, so doing it twice gives the same object."""
         try:
             self._ask("write", url, lambda fs: fs.merge(url, sources))
         except Missing:
@@ -154,7 +154,7 @@ class Gcs(Bucket):
 
 
 def _cut_for_composing(pieces: Sequence[Piece]) -> Iterator[Sequence[Slice]]:
-    """Whole objects in groups that one compose takes; ranges, which no compose takes, in parts to upload."""
+    """Group whole objects for composing. A compose cannot take ranges, so those are cut into parts to upload."""
     for whole, run in groupby((each for each in enumerate(pieces) if each[1].length), lambda each: each[1].whole):
         indexes, own = zip(*run, strict=True)
         if whole:

@@ -78,7 +78,7 @@ class S3(Bucket):
 
     @property
     def _needs_equal_parts(self) -> bool:
-        """R2 does, and any unknown store may. The client knows the endpoint, which may come from a profile."""
+        """Whether an upload's parts must be of one size. R2 requires that, and any unknown store may."""
         if self.scheme != "s3" or self._options.get("fixed_upload_size"):
             return True
         client = self._try("look up", "s3://", lambda fs: fs.connect()).meta
@@ -226,7 +226,7 @@ class S3(Bucket):
             self._call("abort the upload of", "abort_multipart_upload", target, UploadId=upload)
 
     def _abort_unnoted(self, target: str, but: str = "") -> None:
-        """An upload whose id was never noted has no parts, which tells it from one that is in use."""
+        """Abort the uploads of `target` whose ids were never saved. Unlike an upload in use, they have no parts."""
         key = bucket_and_key(target)[1]
         try:
             uploads = functools.partial(self._call, "list the uploads of", "list_multipart_uploads", target)
@@ -248,7 +248,7 @@ def _place(join: Join, number: int) -> dict[str, Any]:
 
 
 def _cut_for_copying(pieces: Sequence[Piece], smallest: int) -> Iterator[list[Slice]]:
-    """A piece that can be a part stands alone. Smaller ones are gathered, and topped up from the next."""
+    """Cut pieces into parts. A piece that is big enough is a part, and smaller ones are gathered into one."""
     gathered: list[Slice] = []
     room = smallest
     for index, piece in enumerate(pieces):
@@ -298,7 +298,7 @@ class _FileSystem(S3FileSystem):
 
 
 def options_of(settings: Settings) -> dict[str, Any]:
-    """Each source overrides those before it. An account is taken whole from one of them."""
+    """Merge s3fs's options from every source. A later source wins, and an account comes whole from one of them."""
     scheme, variables = settings.scheme, settings.variables
     usual = {"region_name": "auto" if scheme == "r2" else None}
     if scheme == "s3":
@@ -325,7 +325,7 @@ def _keys(settings: Settings, prefix: str) -> dict[str, Any]:
 
 
 def _flattened(options: Options) -> dict[str, Any]:
-    """s3fs takes some settings in two places."""
+    """Move to the top level the settings that s3fs also takes in `client_kwargs`."""
     client = dict(options.get("client_kwargs", {}))
     names = {f"aws_{name.lower()}": option for option, name in _KEYS.items()}
     names |= {"endpoint_url": "endpoint_url", "region_name": "region_name"}
@@ -384,7 +384,7 @@ def md5(data: bytes | bytearray) -> str:
 
 
 def _add_md5(takes_md5: Callable[[], bool], params: dict[str, Any], **_: Any) -> None:
-    """Older stores refuse a bulk delete without one."""
+    """Add an MD5 to a bulk delete, as older stores refuse it without one."""
     if takes_md5():
         params["headers"]["Content-MD5"] = md5(params["body"])
 
@@ -418,7 +418,7 @@ def _refusal(settings: Settings, what: str, url: str, status: int, code: str) ->
 
 
 def _advice(settings: Settings) -> str:
-    """It names only settings that would take effect."""
+    """Say how to set the account. It names only settings that would take effect."""
     profile, key = variable(settings.scheme, "PROFILE"), variable(settings.scheme, "ACCESS_KEY_ID")
     if any(map(_flattened(settings.given).get, _ACCOUNT)):
         return "Check the account in storage_options."

@@ -34,7 +34,7 @@ class ReadOnly(Store):
 
 
 class Web(ReadOnly):
-    """fsspec's `cat_file` takes whatever comes for the range that it asked for, so ranges are checked here."""
+    """A web server. fsspec's `cat_file` does not check that it got the range it asked for, so this class does."""
 
     _denial_advice = "If the address is signed, get a fresh one."
 
@@ -95,7 +95,10 @@ class Web(ReadOnly):
             raise Transient("the answer was cut short")
 
     def _get(self, url: str, headers: dict[str, str], address: str = "", **more: Any) -> aiohttp.ClientResponse:
-        """One try, as far as the answer's headers. `address` is where the file named `url` is to be had."""
+        """Send one request and return once its headers arrive.
+
+        If `address` is given, it is fetched in place of `url`.
+        """
 
         async def send(fs: Any) -> aiohttp.ClientResponse:
             target = fs.encode_url(quote(address or url, safe="!#$%&'()*+,/:;=?@[]"))
@@ -120,7 +123,7 @@ def _sent_range(response: aiohttp.ClientResponse) -> tuple[int, int | None]:
 
 
 def session_options() -> dict[str, Any]:
-    """For aiohttp: stored bytes as they are, and the proxies and authorities that `requests` would use."""
+    """Options for aiohttp: no decompression, and the proxies and certificates that `requests` would use."""
     authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where()
 
     async def connector() -> aiohttp.TCPConnector:
@@ -131,7 +134,7 @@ def session_options() -> dict[str, Any]:
 
 
 def body_chunks(read: Callable[[int], Awaitable[bytes]], close: Callable[[], Any], size: int) -> Iterator[bytes]:
-    """An answer's body, from fsspec's event loop. Each visit to the loop brings a whole chunk."""
+    """Read a response's body in chunks. Each visit to fsspec's event loop brings a whole chunk."""
 
     async def take() -> bytes:
         blocks, left = [], size
@@ -186,7 +189,7 @@ class Hub(ReadOnly):
 
 
 class _Downloads(Web):
-    """The hub redirects a big file to a host that rations nothing. Later ranges go straight there."""
+    """Downloads from the hub. It redirects a big file to a host with no rate limit, and later ranges go there."""
 
     _denial_advice = "It is gated or private. Ask for access on its page, then log in with `hf auth login`."
 

@@ -107,7 +107,7 @@ def count_rows(file: InputFile, reading: ReadOptions, enough: float = math.inf) 
 
 
 def _of_slice(batches: Iterator[RowBatch], file: InputFile, start: int, stop: int) -> Iterator[RowBatch]:
-    """Ends with the slice's last row. The file's size is shared among the slice's rows, so that progress is even."""
+    """Yield batches up to the slice's last row. The file's size is shared among its rows, so progress is even."""
     rows = 0
     for batch in batches:
         before, rows = rows, rows + batch.rows_read
@@ -173,7 +173,7 @@ def _unknown(name: str, head: bytes) -> str:
 
 
 def _is_json(head: bytes) -> bool:
-    """Whether it is all JSON values, or JSON Lines with a few broken rows, rather than prose that opens like JSON."""
+    """Whether a file's start is JSON, perhaps with a few broken lines, and not prose that opens like JSON."""
     text, at = head.decode(errors="replace").strip(), 0
     while at < len(text):
         at, is_whole = _reach(text, at)
@@ -184,7 +184,7 @@ def _is_json(head: bytes) -> bool:
 
 
 def _ignores_lines(head: bytes) -> bool:
-    """Whether LF does not divide its objects: the first goes on past its line and is no broken row, or CR ends it."""
+    """Whether a file's objects are not one to a line: the first spans several lines, or a lone CR follows it."""
     text = head.decode(errors="replace").strip()
     second_line = re.search(r"\n\s*", text)
     if not text.startswith("{"):
@@ -195,7 +195,7 @@ def _ignores_lines(head: bytes) -> bool:
 
 
 def _reach(text: str, start: int) -> tuple[int, bool]:
-    """How far the value at `start` is valid, with the blanks after it, and whether it is whole."""
+    """Parse the value at `start`. Returns how far it is valid, with the blanks after it, and whether it is complete."""
     try:
         end = _DECODER.raw_decode(text, start)[1]
     except JSONDecodeError as error:

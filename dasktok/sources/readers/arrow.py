@@ -1,4 +1,8 @@
-"""Arrow streams (as `save_to_disk` writes them) and Feather files, and the conversion of record batches to rows."""
+"""Arrow streams (as `save_to_disk` writes them) and Feather files, and the conversion of record batches to rows.
+
+A span owns the record batches of a stream that start in it. Those of a Feather file are dealt out to the spans as if
+they were all of one size.
+"""
 
 import io
 import json
@@ -92,7 +96,7 @@ def _record_batches(content: Content, span: Span, reading: ReadOptions) -> Itera
 
 
 def validate(table: pa.RecordBatch) -> None:
-    """pyarrow trusts a file's offsets, and would read outside its buffers. Bad UTF-8 is only a bad row."""
+    """Check a batch's offsets, which pyarrow would follow outside its buffers. Invalid UTF-8 is only a bad row."""
     table.validate()
     for array in table.columns:
         unchecked = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}.get(array.type)
@@ -139,7 +143,7 @@ def _header_field(flatbuffer: bytes, index: int, layout: str) -> int:
 
 
 class _Stream(io.RawIOBase):
-    """Chunks as a file that is read once, forwards. It never sets aside more than the chunks really hold."""
+    """Presents chunks as a file that is read once, forwards. A damaged length cannot make it allocate too much."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._rest, self._position = filter(None, chunks), memoryview(b""), 0
@@ -252,7 +256,7 @@ def _has_path(fields: Iterable[pa.Field], path: tuple[str, ...]) -> bool:
 
 
 def _add(batcher: Batcher, table: pa.RecordBatch, reading: ReadOptions) -> None:
-    """Take the rows together, or else halve them until the bad ones stand alone."""
+    """Add all the rows at once. If one is bad, halve them until each bad row stands alone."""
     try:
         if table.nbytes > MAX_ROW_BYTES:
             raise RowProblem(TOO_BIG)
@@ -279,7 +283,7 @@ def _add(batcher: Batcher, table: pa.RecordBatch, reading: ReadOptions) -> None:
 
 
 def _unstored(kind: pa.DataType) -> Callable[[Any], Any]:
-    """Undoes what storing did to a value of this type: JSON text is read, a map is an object, and nulls are padding."""
+    """Return a function that restores a stored value: it decodes JSON text, makes a map a dict, and marks padding."""
     if getattr(kind, "extension_name", None) == "arrow.json":
         return _from_json
     if pa.types.is_struct(kind):
@@ -305,7 +309,7 @@ def _from_json(value: str | None) -> Any:
 
 
 def _field(table: pa.RecordBatch, name: str) -> list[Any]:
-    """Its values as `--where` takes them."""
+    """Return a column's values in the form that `--where` compares."""
     if not has_column(table.schema, name):
         return [None] * len(table)
     array = _select(table, name)
@@ -328,7 +332,7 @@ def _cells(array: pa.Array, column: str) -> Sequence[Cell]:
 
 
 def _texts(array: pa.Array, column: str) -> Texts:
-    """Arrow's own buffer, copied once to give it the slack that the compiled loops need."""
+    """Copy Arrow's buffer of strings once, adding the spare bytes at its end that the compiled loops need."""
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:

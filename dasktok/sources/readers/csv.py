@@ -33,8 +33,8 @@ _ADVICE = "Give --input-format csv if they quote a cell, or --input-format tsv i
 SAMPLE_LINES = 1000  # the header and the padding are told from these
 
 
-class Unbounded(RowProblem):
-    """A bad row whose end is in doubt."""
+class UnskippableRow(RowProblem):
+    """A bad row that cannot be skipped, because it is not known where it ends."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ class CsvRow(NamedTuple):
 
 
 def lines_of(content: Content) -> Iterator[bytes]:
-    """A lone CR ends a line only in a file whose first line ends that way."""
+    """Split a file into lines. A lone CR ends a line only if the first line ends that way."""
     first_end = re.search(rb"\r*\n|\r", content.head)
     return chain.from_iterable(split_lines(content.whole(), cr_ends_lines=bool(first_end and first_end[0] == b"\r")))
 
 
 def records(lines: Iterable[bytes], dialect: Dialect) -> Iterator[CsvRow]:
-    """Every line is in one record. They stop after a row that is too big or whose quote never closes."""
+    """Parse lines into rows. It stops after a row that is too big, or whose quote never closes."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # the module has one limit for the process
     taken: list[bytes] = []
     parser = dialect.parser(_texts(lines, taken))
@@ -73,30 +73,30 @@ def records(lines: Iterable[bytes], dialect: Dialect) -> Iterator[CsvRow]:
             cells, problem = next(parser), None
         except StopIteration:
             return
-        except Unbounded as error:
+        except UnskippableRow as error:
             cells, problem = [], error
         except csv.Error:
-            kind = RowProblem if len(taken) == 1 and _is_whole_row(_text(taken[0]), dialect) else Unbounded
+            kind = RowProblem if len(taken) == 1 and _is_whole_row(_text(taken[0]), dialect) else UnskippableRow
             cells, problem = [], kind('text follows a closing quote (inside quotes, a quote is written "")')
         yield CsvRow([cell.replace(_HIDDEN_CR, "\r") for cell in cells], taken.copy(), problem)
         taken.clear()
 
 
 def _texts(lines: Iterable[bytes], taken: list[bytes]) -> Iterator[str]:
-    """`taken` gathers the lines of the row in hand, so it has some already only while a quote is open."""
+    """Decode lines for the parser. `taken` collects the current row's lines, so it is not empty inside a quote."""
     size = given = 0
     for line in lines:
         if not taken:
             size = given = 0
         taken.append(line)
         if line is OVERSIZED or (size := size + len(line)) > MAX_ROW_BYTES:
-            raise Unbounded(f"{TOO_BIG}, or a quote in it never closes" if given else TOO_BIG)
+            raise UnskippableRow(f"{TOO_BIG}, or a quote in it never closes" if given else TOO_BIG)
         # The parser takes four bytes a character, so it gets no more of an open cell until that may close.
         if not given or b'"' in line:
             yield _text(b"".join(taken[given:]) if given else line.lstrip(b"\r"))
             given = len(taken)
     if taken:
-        raise Unbounded("a quote opens in this row and never closes")
+        raise UnskippableRow("a quote opens in this row and never closes")
 
 
 def _text(line: bytes) -> str:
@@ -127,7 +127,7 @@ class EarlyRow:
 
     @property
     def width(self) -> int:
-        """Its filled cells. The first always counts, as an index column has no name."""
+        """The number of filled cells. The first always counts, as an index column has no name."""
         return 1 + sum(map(bool, self.names[1:])) if any(self.names) else 0
 
     @property
@@ -166,7 +166,7 @@ def find_header(lines: Sequence[bytes], column: str | None) -> EarlyRow | None:
 
 
 def _early_rows(lines: Sequence[bytes], separator: str) -> Iterator[EarlyRow]:
-    """Those that are not blank. After a faulty one, such as a title with a stray quote, it goes on at the next line."""
+    """Yield the first rows that are not blank. After a broken row, such as a title with a quote, skip one line."""
     start, dialect = 0, Dialect(separator, spaced=_is_spaced(lines, separator))
     while start < min(len(lines), HEADER_LINES + 3):
         record = next(records(lines[start:], dialect))
@@ -195,13 +195,13 @@ def _is_spaced(lines: Sequence[bytes], separator: str) -> bool:
 
 
 def _is_padded(row: CsvRow, mark: bytes) -> bool:
-    """Only quoted cells lack the space."""
+    """Whether every cell that is not quoted has a space after the separator."""
     bare = sum(not cell.startswith(" ") for cell in row.cells[1:] if cell)
     return bare <= b"".join(row.lines).count(mark + b'"')
 
 
 def _is_first_of_table(row: EarlyRow, table: Sequence[EarlyRow]) -> bool:
-    """A row as wide above it is the real header, unless that is a note or a heading, or a blank line follows."""
+    """Whether the row can be the header. An equally wide row above rules it out, unless that is a title or a note."""
     above, below = table[: table.index(row)], table[table.index(row) + 1 :]
     rivals = [other for other in above if other.width >= row.width]
     if not rivals or not row.could_be_names:
@@ -237,7 +237,10 @@ def is_quoted(
     name: str,
     input_format: str | None,
 ) -> bool:
-    """Each row that only one of the two forms can explain is a vote for it. `line` is the number of the first."""
+    """Decide whether quotation marks quote the cells of a file with tabs or pipes, or are text. Both are common.
+
+    Each row that only one of the two forms can explain is a vote for it. `line` is the number of the first line.
+    """
     votes: list[bool] = []
     opens, has_bare_quote, joined_at, wrapped_at = quote_finder(separator), False, 0, 0
     for record in records(lines, dialect):
@@ -280,7 +283,7 @@ def read(content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatc
     are_plain, run = not (reading.where or reading.whole_rows or reading.id_column), dict[int, Row]()
 
     def add_run() -> None:
-        """Rows that need no more than their cells go in together, which is several times faster."""
+        """Add the waiting rows together, which is several times faster than one by one."""
         batcher.extend([[row[column] for row in run.values()] for column in reading.columns], list(run))
         run.clear()
 
@@ -293,7 +296,7 @@ def read(content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatc
                 batcher.add(row, line, reading.where.holds(row, is_typed=False) if reading.where else None)
         except RowProblem as reason:
             add_run()
-            batcher.reject(line, reason, can_skip=not isinstance(reason, Unbounded))
+            batcher.reject(line, reason, can_skip=not isinstance(reason, UnskippableRow))
         if (size := size + sum(map(len, record.lines))) >= BATCH_BYTES:
             add_run()
             batcher.found = table.found
@@ -310,7 +313,7 @@ def column_names(content: Content) -> list[str]:
 
 
 class Table:
-    """A file's header, which is None if the file is blank, and the rows below it."""
+    """A CSV file: its header, which is None if the file is blank, and the rows below it."""
 
     def __init__(self, content: Content, reading: ReadOptions, warn: Callable[..., None] = lambda *_: None) -> None:
         self._content, self._reading, self._warn, self._name = content, reading, warn, content.file.name
@@ -359,7 +362,7 @@ class Table:
                     self.found -= 1
                     continue
                 elif len(named) > 1:
-                    record = record._replace(problem=Unbounded("a second header has the columns in another order"))
+                    record = record._replace(problem=UnskippableRow("a second header has the columns in another order"))
             elif len(cells) < needed and not record.problem:
                 cause = "check for a line break outside quotes, and keep the separators of empty cells"
                 record = record._replace(
@@ -368,7 +371,7 @@ class Table:
             yield line, record
 
     def _refuse_two_headers(self, header: EarlyRow, sample: list[bytes], column: str) -> None:
-        """The next row may be the header after all, below a title that is as wide."""
+        """Refuse a file whose next row has the column. The row taken for its header may be a title."""
         other = find_header(sample[header.stop :], None)
         if other and other.places(column) and other.could_be_names:
             raise InputError(
@@ -420,12 +423,12 @@ def _until(is_last: Callable[[bytes], object], lines: Iterable[bytes], last: lis
 
 
 def _compared(cells: Iterable[str]) -> list[str]:
-    """A header that `cat` put in the middle of a file can begin with a byte-order mark, which also hides its quote."""
+    """Normalise cells for comparing with the header. One that `cat` put mid-file can begin with a byte-order mark."""
     return [cell[:200].strip('\ufeff" ').casefold() for cell in cells]
 
 
 def _places(header: EarlyRow, name: str, reading: ReadOptions) -> dict[str, int]:
-    """Where each key of a row is."""
+    """Map each column that the job uses to its position in a row."""
     places = {column: place for place, column in enumerate(header.names)}
     places = {column: places[column] for column in reading.used_among(places)}
     for column in (*reading.needed, *filter(header.places, reading.fields)):

@@ -1,6 +1,7 @@
 """JSON files: one object on each line, an array, indented objects, or one object that holds a table.
 
-Only the file's start shows what is inside a string, so the first span reads all of it.
+JSON Lines can be cut at any line end. Other JSON is read whole by its first span, as only the file's start shows
+what is inside a string.
 """
 
 import json
@@ -33,8 +34,8 @@ WRAPPERS = {"data", "rows", "records", "items", "results", "documents", "example
 Rows = Iterator[tuple[bytes, int]]  # each as a JSON object, with its line
 
 
-class Broken(Exception):
-    """The JSON cannot be followed past the scanner's line, for this reason."""
+class BrokenJson(Exception):
+    """The JSON cannot be followed past the scanner's current line. The message says why."""
 
 
 class Scanner:
@@ -88,7 +89,7 @@ class Scanner:
 
     def value(self) -> bytes:
         if (first := self.peek()) in b",]}":
-            raise Broken(f"the JSON has no value before {first.decode()!r}" if first else _CUT_SHORT)
+            raise BrokenJson(f"the JSON has no value before {first.decode()!r}" if first else _CUT_SHORT)
         chunk, start, at = self._chunk, self._at, self._at
         parts: list[bytes] = []
         size, depth, in_string, is_scalar = 0, 0, False, first not in b'"[{'
@@ -96,10 +97,10 @@ class Scanner:
             if at >= len(chunk):
                 parts.append(chunk[start:])
                 if (size := size + len(chunk) - start) > MAX_ROW_BYTES:
-                    raise Broken(TOO_BIG)
+                    raise BrokenJson(TOO_BIG)
                 chunk, start, at = next(self._chunks, b""), 0, at - len(chunk)
                 if not chunk:
-                    raise Broken(_CUT_SHORT)
+                    raise BrokenJson(_CUT_SHORT)
             at = _end_of(_IN_STRING if in_string else _TO_BRACKET if depth else _IN_SCALAR, chunk, at)
             if at == len(chunk):
                 continue
@@ -115,7 +116,7 @@ class Scanner:
             if not (depth or in_string):
                 break
         if size + at - start > MAX_ROW_BYTES:
-            raise Broken(TOO_BIG)
+            raise BrokenJson(TOO_BIG)
         value = b"".join([*parts, chunk[start:at]])
         self._chunk, self._at, self.line = chunk, at, self.line + value.count(b"\n")
         return value
@@ -126,15 +127,15 @@ class Scanner:
         except (ValueError, RecursionError):
             key = None
         if not isinstance(key, str):
-            raise Broken("a key of the JSON object is not a string")
+            raise BrokenJson("a key of the JSON object is not a string")
         self._take(b":")
         return key
 
     def _take(self, allowed: bytes) -> bytes:
         if not (byte := self.peek()):
-            raise Broken(_CUT_SHORT)
+            raise BrokenJson(_CUT_SHORT)
         if byte not in allowed:
-            raise Broken(f"the JSON lacks {' or '.join(map(repr, allowed.decode()))} here")
+            raise BrokenJson(f"the JSON lacks {' or '.join(map(repr, allowed.decode()))} here")
         self._at += 1
         return byte
 
@@ -180,13 +181,13 @@ def column_names(content: Content) -> list[str]:
 
 def table_on_one_line(content: Content, reading: ReadOptions, warn: Callable[..., None]) -> Layout | None:
     if b"\n" not in content.head.strip() and not _has_own_text(content.head, reading):
-        with suppress(Broken):
+        with suppress(BrokenJson):
             return table_layout(Scanner(_only_line(content)), content.file.name, reading, warn)
     return None
 
 
 def _has_own_text(head: bytes, reading: ReadOptions) -> bool:
-    """A quick answer for the usual small file, which is one row."""
+    """Whether the head is one object with a text. This spares the usual one-row file the search for a table."""
     with suppress(*json_rows.FAST_DECODER_ERRORS):
         return not reading.whole_rows and isinstance(
             json_rows.fast_decoder(reading.columns)(head).get(reading.columns[0]), str
@@ -200,7 +201,7 @@ def _only_line(content: Content) -> Iterator[bytes]:
         chunk = chunk if has_begun else chunk.lstrip()
         line, end, rest = (b"", b"\n", chunk) if has_ended else chunk.partition(b"\n")
         if rest.strip():
-            raise Broken("it has several lines")
+            raise BrokenJson("it has several lines")
         has_begun, has_ended = has_begun or bool(line), bool(end)
         yield line
 
@@ -211,7 +212,7 @@ def _read_document(content: Content, span: Span, reading: ReadOptions) -> Iterat
     batcher, scanner = Batcher(span, reading), Scanner(content.whole())
     try:
         layout = table_layout(scanner, content.file.name, reading, batcher.warn)
-    except Broken as reason:
+    except BrokenJson as reason:
         batcher.reject(scanner.line, reason, can_skip=False)
     yield from _document_batches(content, layout or partial(_values, reading.columns[0]), batcher, reading)
 
@@ -231,7 +232,7 @@ def _document_batches(content: Content, layout: Layout, batcher: Batcher, readin
                 json_rows.add_rows(batcher, items, lines, reading, are_lines=False)
                 yield batcher.take(scanner.line, content.position)
                 items, lines, size = [], [], 0
-    except Broken as error:
+    except BrokenJson as error:
         broken = error  # a bad row before it comes first
     json_rows.add_rows(batcher, items, lines, reading, are_lines=False)
     if broken:
@@ -241,7 +242,7 @@ def _document_batches(content: Content, layout: Layout, batcher: Batcher, readin
 
 
 def _items(layout: Layout, content: Content) -> Iterator[bytes]:
-    with suppress(Broken):
+    with suppress(BrokenJson):
         yield from (item for item, _ in layout(Scanner(content.whole())))
 
 
@@ -251,11 +252,11 @@ def _values(column: str, scanner: Scanner) -> Rows:
         line = scanner.line
         yield scanner.value(), line
         if scanner.peek() not in b"{":
-            raise Broken("what follows a JSON object is not another one")
+            raise BrokenJson("what follows a JSON object is not another one")
     key, of_strings = json.dumps(column).encode(), None
     while scanner.peek() == b"[":
         if of_strings:
-            raise Broken("an array of strings follows another, so each may be a row or hold many (use objects)")
+            raise BrokenJson("an array of strings follows another, so each may be a row or hold many (use objects)")
         for _ in scanner.entries():
             if of_strings is False:
                 yield from scanner.flat_items()
@@ -263,7 +264,7 @@ def _values(column: str, scanner: Scanner) -> Rows:
             of_strings = item.startswith(b'"') if of_strings is None else of_strings
             yield b"{%b:%b}" % (key, item) if of_strings else item, line
     if scanner.peek():
-        raise Broken("more follows the end of the JSON array")
+        raise BrokenJson("more follows the end of the JSON array")
 
 
 @dataclass(frozen=True)
@@ -275,11 +276,14 @@ class _Shape:
 
 
 def table_layout(scanner: Scanner, name: str, reading: ReadOptions, warn: Callable[..., None]) -> Layout | None:
-    """None if the file holds plain rows. A transform, or --chat, is given the object as it is."""
+    """Find the rows of a file that is one object holding a table. Returns None if the file holds plain rows.
+
+    A transform, or --chat, is always given the object as it is.
+    """
     column = reading.columns[0]
     if reading.whole_rows or scanner.peek() != b"{":
         return None
-    survey, members = _Survey(scanner, reading), {}
+    survey, members = _TableSearch(scanner, reading), {}
     for key in scanner.entries():
         if key == column and scanner.peek() not in b"[{":
             return None
@@ -314,7 +318,7 @@ def table_layout(scanner: Scanner, name: str, reading: ReadOptions, warn: Callab
     return None
 
 
-class _Survey:
+class _TableSearch:
     """Walks values without keeping them, and notes the lists whose objects have the column."""
 
     def __init__(self, scanner: Scanner, reading: ReadOptions) -> None:
@@ -363,13 +367,13 @@ def _under(path: tuple[str, ...], scanner: Scanner) -> Rows:
 
 
 def _skip(scanner: Scanner) -> None:
-    """An entry at a time, as the whole may be bigger than a row can be."""
+    """Skip a value one entry at a time, as the whole may be bigger than a row can be."""
     for _ in scanner.entries() if scanner.peek() in b"[{" else [""]:
         scanner.value()
 
 
 def _by_column(reading: ReadOptions, scanner: Scanner) -> Rows:
-    """As pandas writes a frame by default: an object for each column, from a row's label to its cell."""
+    """Read pandas' default layout: an object for each column, which maps a row's label to its cell."""
     wanted = {path[0] for column in (*reading.needed, *reading.fields) for path in paths_of(column)}
     lines: list[int] = []
     columns, size = [], 0
@@ -382,7 +386,7 @@ def _by_column(reading: ReadOptions, scanner: Scanner) -> Rows:
             lines.append(scanner.line)
             cells.append(b"%b:%b" % (key, scanner.value()))
             if (size := size + len(cells[-1])) > MAX_ROW_BYTES:
-                raise Broken(f"a table by columns cannot pass {MAX_ROW_BYTES >> 20} MiB (write it as JSON Lines)")
+                raise BrokenJson(f"a table by columns cannot pass {MAX_ROW_BYTES >> 20} MiB (write it as JSON Lines)")
         columns.append(cells)
     for line, *row in zip(lines, *columns, strict=True):
         yield b"{%b}" % b",".join(row), line

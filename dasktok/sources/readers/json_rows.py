@@ -81,7 +81,7 @@ def add_rows(
 
 
 def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: ReadOptions) -> bool:
-    """False, with nothing added, if the rest of any row is not plain JSON of the right types."""
+    """Add a scanned block. Returns False, and adds nothing, if the rest of any row is invalid or of a wrong type."""
     name, rows = reading.id_column, list[Row]()
     try:
         if name or reading.where:
@@ -101,11 +101,11 @@ def add_scanned(batcher: Batcher, scanned: Scanned, first_line: int, reading: Re
 
 def _add_run(batcher: Batcher, rows: list[Row], data: list[bytes], lines: Sequence[int], reading: ReadOptions) -> None:
     cells = [_values(rows, column) for column in reading.columns]
-    doubted = [column for column, own in zip(reading.columns, cells, strict=True) if not all(own)]
-    if any(lookup(row, column) is ABSENT for column in doubted for row in rows):
+    with_gaps = [column for column, own in zip(reading.columns, cells, strict=True) if not all(own)]
+    if any(lookup(row, column) is ABSENT for column in with_gaps for row in rows):
         for row, whole, line in zip(rows, data, lines, strict=True):
             try:  # a row that lacks a column is judged by its other keys, which the fast decoder has skipped
-                lacks = any(lookup(row, column) is ABSENT for column in doubted)
+                lacks = any(lookup(row, column) is ABSENT for column in with_gaps)
                 batcher.add(decode_carefully(whole, reading) if lacks else row, line)
             except RowProblem as reason:
                 batcher.reject(line, reason)
@@ -198,7 +198,7 @@ def _readable(rows: Iterable[bytes]) -> Iterator[Row]:
 
 
 def keys_by_column(rows: Callable[[], Iterable[bytes]]) -> Callable[[str], set[str] | None]:
-    """A Batcher's `usual_keys`. `rows` reads the file from its start, so every span comes to the same verdicts."""
+    """Build a Batcher's `usual_keys`. `rows` reads from the file's start, so every span judges a row alike."""
     return cache(lambda column: usual_keys(_readable(rows()), column))
 
 
@@ -212,7 +212,7 @@ def keys_of(rows: Iterable[bytes]) -> list[str]:
 
 
 def _names_in_table(table: Row) -> list[str]:
-    """For a file's only object, which may hold rows under a key, by column or by number."""
+    """List the columns of a file's only object, which may hold rows under a key, by column or by number."""
     values = list(table.values())
     if all(isinstance(value, dict) and value for value in values):
         if all(map(str.isdecimal, table)):
@@ -228,7 +228,10 @@ def _leaves(row: Row) -> list[str]:
 
 
 def scan(block: Block, reading: ReadOptions) -> Scanned | None:
-    """None unless every line is blank, or an object with a string for each column."""
+    """Copy a block's texts into one buffer, with no Python object for a row. This is the fastest path.
+
+    Returns None unless every line is blank, or is an object with a string for each column.
+    """
     is_plain = not reading.whole_rows and not any("." in column for column in reading.columns)
     looks_at_text = not set(reading.columns).isdisjoint([*reading.fields, reading.id_column])
     if not (kernel := loading.if_loaded()) or not is_plain or looks_at_text or block.size < SMALLEST_BLOCK:
