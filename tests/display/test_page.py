@@ -8,8 +8,9 @@ from rich.console import Console
 
 import dasktok
 from dasktok.display import view
-from dasktok.display.console import ConsoleHandler
+from dasktok.display.console import ConsoleHandler, console_logging
 from dasktok.display.figures import MOST_POINTS, Effort, QueueState, Timeline
+from dasktok.display.scope import Scope, within
 from dasktok.display.tracker import Tracker
 from tests.support.jobs import loopback_cluster, make_texts, write_jsonl
 
@@ -72,3 +73,14 @@ def test_any_page_can_be_the_first_that_is_opened(tokenize, first):
         assert answer.status_code == 200 and answer.url == base + (first or "status")
         assert browser.get(base + "status", timeout=30).text.count('href="dasktok"') == 1
         assert browser.get(base + "no-such-page", timeout=30).status_code == 404
+
+
+def test_a_finished_notebook_view_no_longer_gives_the_dashboards_address():
+    tracker = Tracker()
+    tracker.link = "http://127.0.0.1:1/dasktok"
+    live, shown = view.LiveView(tracker, moving=True), {}
+    live._display = lambda name, html, update: shown.update({name: html})
+    with within(Scope(tracker.run_id)), console_logging(), live.live():
+        for line in ("Input      in.jsonl", f"Dashboard  {tracker.link}"):
+            dasktok.log.info(line)
+    assert "in.jsonl" in str(shown) and tracker.link not in str(shown)
