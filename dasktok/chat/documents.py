@@ -48,7 +48,7 @@ class OverLimit(Unrenderable):
 
 
 class OutOfTime(OverLimit):
-    """Another machine may be quicker, so such a row is never skipped: the output would depend on the clock."""
+    """A row took too long. Such a row is never skipped, because the output would then depend on the machine's speed."""
 
 
 @dataclass(frozen=True)

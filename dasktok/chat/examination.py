@@ -80,7 +80,7 @@ def _replied(content: Any) -> list[Message]:
 
 def examine(template: ChatTemplate) -> tuple[Forms, Framing]:
     def best(messages: list[Message], *choices: dict[str, Any]) -> Forms:
-        """Of equally good ones, the first."""
+        """Return the choice with the best score. Of equally good ones, the first wins."""
         return max(
             (replace(forms, **each) for each in ({}, *choices)), key=lambda each: _score(template, each, messages)
         )
@@ -101,7 +101,7 @@ def examine(template: ChatTemplate) -> tuple[Forms, Framing]:
 
 
 def _score(template: ChatTemplate, forms: Forms, messages: list[Message]) -> tuple[int, int]:
-    """The more parts are printed, the better; and then, the fewer values are misspelt."""
+    """Score a choice of forms by how many parts the template prints, and then by how few values it misspells."""
     has_calls = any("tool_calls" in each for each in messages)
     marked = Marked(messages, [{"type": "function", "function": _TOOL}] if has_calls else None, Known(()))
     with unless_refused():

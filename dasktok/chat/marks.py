@@ -14,7 +14,7 @@ from dasktok.chat.documents import Message, Span
 
 
 def digits(purpose: str) -> str:
-    """A run that no text holds by chance, not even the text of this file."""
+    """Return a run of digits that no text holds by chance, not even the text of this file."""
     return str(int.from_bytes(hashlib.sha256(purpose.encode()).digest(), "big"))[:12]
 
 
@@ -68,7 +68,7 @@ class Marked:
         return message
 
     def _function(self, outer: dict[str, Any], part: Part, detail: str) -> dict[str, Any]:
-        """A tool or a call. A name that the template knows, such as that of a built-in tool, stays as it is."""
+        """Mark a tool or a call. A name that the template knows, such as that of a built-in tool, gets no marks."""
         function = dict(outer.get("function", ()))
         for key in function.keys() & {detail}:
             function[key] = self._value(function[key], part)

@@ -69,7 +69,7 @@ def _is_one(token: str, tokenizer: LoadedTokenizer) -> bool:
 
 
 def _read_templates(path: str) -> dict[str, str]:
-    """From a Jinja file, or from JSON with the key `chat_template`, as in a tokenizer's own files."""
+    """Read the templates from a Jinja file, or from JSON with the key `chat_template`."""
     try:
         source = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

@@ -43,7 +43,10 @@ class Renderer:
         answers: tuple[int, ...] | None,
         doubts: Counter,
     ) -> list[Rendered]:
-        """`answers` has the numbers of the messages that are targets, and is None if all the text is one."""
+        """Render one conversation.
+
+        `answers` has the numbers of the messages that are targets, and is None if all the text is one.
+        """
         given, own = self._examined[0].given(messages), {**variables, "tools": tools} if tools else variables
         if not own and (documents := self._of_plain(messages, given, answers, doubts)) is not None:
             return documents
@@ -65,7 +68,9 @@ class Renderer:
     def _of_plain(
         self, messages: list[Message], given: list[Message], answers: tuple[int, ...] | None, doubts: Counter
     ) -> list[Rendered] | None:
-        """Most rows are only roles and texts, in a few orders, and the laws were checked for that order before.
+        """Render a row of only roles and texts with the cached stencils for its order of roles.
+
+        Returns None if they do not fit.
 
         So if a row's rendering is that order's stencil with the row's texts in its holes, they hold for the row too.
         """
@@ -92,7 +97,10 @@ class Renderer:
     def _made_stencils(
         self, roles: tuple[str, ...], is_filled: tuple[bool, ...], answers: tuple[int, ...] | None
     ) -> tuple[list[Stencil], Counter[str]] | None:
-        """None where a row's own words could move an edge, and where it is refused, as the reason should be its own."""
+        """Make the stencils for one order of roles.
+
+        Returns None if that order is refused, or a row's words could move a span.
+        """
         messages = [{"role": role, "content": f"{_HOLE}{at:02}" * is_filled[at]} for at, role in enumerate(roles)]
         with unless_refused():
             layouts, doubts = self._layouts(messages, None, {}, answers)

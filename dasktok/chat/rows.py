@@ -38,7 +38,10 @@ class Spelling:
         return self._tokens.sub(rf"{_FENCE}0\g<0>{_FENCE}1", value) if isinstance(value, str) else value
 
     def unfenced(self, document: Rendered) -> Rendered:
-        """A fence that the template parted from its token still cuts the text, so that no token can form across it."""
+        """Remove the fences, and note which tokens must stay text.
+
+        A fence that the template parted from its token still cuts the text, so that no token can form across it.
+        """
         as_text: list[Span] = []
         edges = [edge for span in document.spans for edge in span]
         moved, removed = list(edges), 0
@@ -79,7 +82,10 @@ class Rows:
             ) from None
 
     def documents(self, conversation: str, doubts: Counter[str]) -> list[Rendered]:
-        """Those of one row, which has none if it has no target. Raises Unrenderable."""
+        """Render one conversation.
+
+        Returns no document if it has no target, and raises Unrenderable if it is a bad row.
+        """
         row, is_spelt = msgspec.json.decode(conversation), self._spelling.is_in(conversation)
         if is_spelt and self._chat.as_text:
             return list(map(self._spelling.unfenced, self._of(self._spelling.fenced(row), len(conversation), doubts)))

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
 
 class Finder:
-    """For one conversation. Its reasons go on from the words "the chat template"."""
+    """Finds the documents and targets of one conversation. Its error messages follow the words "the chat template"."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Finder:
         self.doubts: Counter[str] = Counter()
 
     def everything(self) -> list[Layout]:
-        """With every token a target."""
+        """Return the conversation as one document in which every token is a target."""
         self._check_printed()
         for number in range(self._count):
             self._check_answer(number, self._whole, [(0, len(self._whole.text))], is_strict=False)
@@ -59,7 +59,10 @@ class Finder:
         return [self._layout(self._count, self._whole, [(0, len(self._whole.text))], self._stop_tokens)]
 
     def answers(self, numbers: Sequence[int]) -> list[Layout]:
-        """With the messages of these numbers as targets. Those that the template rewrites later come first."""
+        """Return the documents in which these messages are the targets.
+
+        Answers that the template rewrites come first.
+        """
         self._check_printed()
         return self._by_tags(numbers) if self._template.is_tagged else self._by_prefixes(numbers)
 
@@ -84,7 +87,10 @@ class Finder:
         return [self._layout(self._count, self._whole, spans, self._stop_tokens)] if spans else []
 
     def _owner(self, span: Span) -> int | None:
-        """The answer to which a tag's body belongs. One with no marks goes with the nearest that it can."""
+        """Return the answer that a generation tag belongs to.
+
+        A tag with no marks in it belongs to the nearest answer.
+        """
         marked = self._marked
         messages = [marked.parts[part].message for part in self._whole.parts_in(*span)]
         if answers := [each for each in messages if each != TOOLS and marked.messages[each]["role"] == "assistant"]:
@@ -129,7 +135,9 @@ class Finder:
         return whole if whole.text.startswith(own) else Printed(text), len(own)
 
     def _start(self, number: int, printed: Printed, stop: int) -> int:
-        """After the header, which lies between the marks of the context and those of the answer."""
+        """Return where the answer's target starts: after the header, which lies between the context's marks and the
+        answer's.
+        """
         text, header, prompt = printed.text, self._framing.header, None
         first = min((start for start, _ in self._extents(number, printed) if start < stop), default=stop)
         start = context = after_last_mark(text, first)
@@ -151,7 +159,9 @@ class Finder:
         return places[at] if (at := bisect.bisect_left(places, place)) < len(places) else len(self._whole.text)
 
     def _stop_tokens_after(self, number: int) -> tuple[str, ...]:
-        """An answer in a document of its own ends in the stop token that follows it in the whole."""
+        """Return the stop tokens for an answer in a document of its own, led by the one that follows it in the whole
+        text.
+        """
         end = max((stop for _, stop in self._extents(number, self._whole)), default=len(self._whole.text))
         found = re.compile(self._any_stop).search(self._whole.text, end, self._next_mark(end))
         return (found[0], *self._stop_tokens) if found else self._stop_tokens
@@ -171,7 +181,10 @@ class Finder:
                 raise Unrenderable(f"makes a target of {self._named(part)}. Give another --chat-template")
 
     def _check_answer(self, number: int, printed: Printed, spans: Sequence[Span], is_strict: bool) -> None:
-        """With `is_strict`, the text is the one in which the answer comes last, and only thinking may be missing."""
+        """Check that the spans hold all of this answer, and count its thinking if that is left out.
+
+        With `is_strict`, the text is the one in which the answer comes last, and only thinking may be missing.
+        """
         is_dropped = False
         for part in self._marked.parts_of(number):
             extent, is_thinking = printed.extent(part), self._marked.parts[part].kind == THINKING

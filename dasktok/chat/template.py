@@ -18,7 +18,10 @@ Prefixes = Callable[[int, bool], str]  # the text of so many messages, with or w
 
 
 class ChatTemplate:
-    """`variables` are those that every row shares. Each rendering is charged to the current budget."""
+    """A compiled chat template.
+
+    `variables` are those that every row shares. Each rendering is charged to the current budget.
+    """
 
     def __init__(self, source: str, variables: dict[str, Any], now: datetime) -> None:
         environment = Sandbox(now)
@@ -48,7 +51,7 @@ class ChatTemplate:
         return output.text, [(starts[piece], starts[piece + 1]) for piece, _ in output.generated]
 
     def prefixes(self, messages: list[Message], variables: Variables) -> Prefixes:
-        """Where it can, one rendering serves them all."""
+        """Return a function that renders the first messages. Where it can, it cuts them all from one rendering."""
         text, ends, tails = "", dict[int, int](), dict[bool, str]()
         if self._traced and variables.keys() <= {"tools"}:
             loop, tails = self._traced
@@ -83,7 +86,7 @@ class ChatTemplate:
 
 @contextlib.contextmanager
 def unless_refused() -> Iterator[None]:
-    """For a rendering that is only tried. The limits still count."""
+    """Ignore the template's refusal within the block. An error for passing a limit is still raised."""
     try:
         yield
     except OverLimit:

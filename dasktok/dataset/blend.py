@@ -93,7 +93,7 @@ def blend(parts: Sequence[Location], weights: Sequence[Any] | None, train_tokens
 
 
 def _check_sides(parts: Sequence[Location]) -> None:
-    """Datasets cannot cross if a text falls on the same side in each. That is so only where they split alike."""
+    """Refuse a blend unless its datasets were split alike. Only then does a text fall on the same side in each."""
     first = parts[0]
     for part in parts[1:]:
         if _side(part) != _side(first):
@@ -113,7 +113,10 @@ def _side(part: Location) -> str:
 
 
 def _check_separators(parts: Sequence[Location]) -> None:
-    """A trainer is told one end token, by which it finds where the documents of plain text end."""
+    """Refuse a blend of datasets with different end tokens.
+
+    A trainer is told one end token, by which it finds where the documents of plain text end.
+    """
     ends = {part.recipe.eod_id: part.prefix for part in parts if part.recipe and not part.masked}
     if len(ends) > 1:
         (one, here), (other, there), *_ = (

@@ -36,7 +36,9 @@ MOST_OPEN, MOST_OPEN_WITH_ROWS = 2048, 128
 
 @dataclass
 class Snapshot:
-    """Looks at the manifest after each read. Publishing removes that first, so if it is unchanged, so were the files.
+    """Notices when an open dataset is replaced, by checking its manifest after each read.
+
+    Publishing removes the manifest first.
 
     For another tool's files, the token file stands in for the manifest.
     """
@@ -46,7 +48,7 @@ class Snapshot:
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """For a block that reads the dataset's files."""
+        """Wrap a block that reads the dataset's files, and raise if the dataset was replaced meanwhile."""
         if self.location.is_on_disk or not (self.seen or self.location.manifest):
             self._confirm()  # to touch a mapped file that was cut short would kill the process
         try:
@@ -169,7 +171,7 @@ class Dataset:
         return self.decode(self[document])
 
     def decode(self, ids: Ids | Sequence[int]) -> str:
-        """Any ids as text, by the dataset's tokenizer."""
+        """Decode ids with the dataset's tokenizer."""
         return self._decoder.decode(ids)
 
     def offset(self, document: SupportsIndex) -> int:
@@ -270,7 +272,10 @@ class Dataset:
                 yield int(self._starts[file]) + first + low, bounds[low : high + 1] - bounds[low], ids
 
     def _spans(self, starts: NDArray[np.int64], length: int, masks: bool) -> tuple[NDArray, NDArray | None]:
-        """A row of ids for each start, and if asked for and stored, a row of its mask."""
+        """Read `length` ids from each start, as one row each.
+
+        Also read their masks, if `masks` is set and there are any.
+        """
         ids = np.empty((len(starts), length), np.int64)
         mask = np.empty(ids.shape, bool) if masks and self._location.masked else None
 
@@ -326,7 +331,10 @@ class Dataset:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
-        """Every look at a token file happens in such a block."""
+        """Apply the store's credentials and check for replacement.
+
+        Every read of a token file happens in such a block.
+        """
         with self._access.applied(), self._snapshot.unchanged():
             yield
 

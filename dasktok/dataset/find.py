@@ -19,7 +19,7 @@ RUN_TOKENS = 1 << 21  # read at once
 
 @dataclass(frozen=True)
 class Hit:
-    """`source` and `row` are None where nothing records them."""
+    """One place where the phrase was found. `source` and `row` are None where nothing records them."""
 
     document: int
     source: str | None
@@ -54,7 +54,7 @@ class Found(Shown):
 
 @dataclass(frozen=True)
 class Tally:
-    """Of a range of documents."""
+    """What a search found in one range of documents."""
 
     count: int
     documents: int
@@ -79,7 +79,7 @@ class Search:
         return "\ufffd" not in self.phrase and self.data._decoder.token_bytes is not None
 
     def ranges(self, count: int) -> list[tuple[int, int]]:
-        """At most this many ranges of documents, of about equal tokens."""
+        """Cut the documents into at most `count` ranges with about equal numbers of tokens."""
         data = self.data
         cuts = (data.document_at(data.tokens * number // count) for number in range(1, count if data.tokens else 0))
         return list(itertools.pairwise(sorted({0, *cuts, len(data)})))

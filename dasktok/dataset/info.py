@@ -186,7 +186,10 @@ def _blocks(length: float) -> str:
 
 
 def describe(location: Location, part: Location, data: Index) -> Info:
-    """`part` is one column and split of the dataset at `location`, and `data` is that part, opened."""
+    """Gather what `info` prints.
+
+    `part` is one column and split of the dataset at `location`, and `data` is that part, opened.
+    """
     trainers, config = trainer_lines([part], [part.portion(data.tokens)], data.dtype)
     info = Info(
         dataset=part.prefix,

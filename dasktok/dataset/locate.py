@@ -45,7 +45,9 @@ class Location:
         return replace(self, tokenizer_from=source and OPTIONS["tokenizer_from"].value(source, "--tokenizer-from"))
 
     def tokenizer_named(self, name: str) -> LoadedTokenizer:
-        """That tokenizer, read as it would have been to make these files, unless the user has said otherwise."""
+        """Load the named tokenizer as it would have been loaded to make these files, unless the user has said
+        otherwise.
+        """
         recorded = self.manifest.options.get("tokenizer_from") if self.manifest else None
         return load_named(name, self.format.name, self.tokenizer_from or recorded)
 
@@ -164,7 +166,7 @@ def locate(name: str) -> Location:
 
 
 def _named_by_its_trainer(url: str) -> Location | None:
-    """For `P_val_000000.bin`, `P/train.bin`, `P/index.json` or `P/val`, if `P` has a manifest."""
+    """Find a dataset from a name that its trainer uses, such as `P_val_000000.bin`, `P/train.bin` or `P/val`."""
     stem = next((url.removesuffix(ending) for ending in ANY_ENDING if url.endswith(ending)), url)
     if found := re.fullmatch(f"(.*?)(?:{OWN_STEM.pattern})", stem):
         if location := _located(found[1]):
@@ -188,7 +190,10 @@ def _listed(stem: str, format: Format | None = None) -> Location | None:
 
 @dataclass(frozen=True)
 class Agreement:
-    """`recipe` is that of the first dataset that has one. Its `fingerprint` is empty if no tokenizer is known."""
+    """The tokenizer that several datasets share.
+
+    `recipe` is that of the first dataset that has one. Its `fingerprint` is empty if no tokenizer is known.
+    """
 
     recipe: Recipe
     spec: bytes

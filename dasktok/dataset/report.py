@@ -32,7 +32,7 @@ def findings(
     benchmarks: Sequence[dict[str, Any]],
     sources: Sequence[dict[str, Any]],
 ) -> dict[str, list[str]]:
-    """What lies behind the account, as lines under a heading."""
+    """Return the details of what was dropped and where documents came from, as lines under each heading."""
     ledger = msgspec.convert({"stages": stages}, Ledger)
     changes = ledger.changes
     sections = {
@@ -96,7 +96,7 @@ def _overlaps(overlaps: Sequence[Overlap], prefix: str) -> Iterator[str]:
 
 
 def _sources(sources: Sequence[Merged]) -> Iterator[str]:
-    """A table. That of a mix is of its training side."""
+    """Yield the lines of a table of sources. For a mix, it covers the training split."""
     total, asked = sum(each.tokens for each in sources) or 1, sum(each.tokens_asked or 0 for each in sources)
     rows = (
         [["documents", "tokens", "share", *(["asked", "epochs"] if asked else []), ""]] if sources[not asked :] else []
@@ -185,7 +185,10 @@ def make_report(
     seconds: float,
     stage_seconds: dict[str, float],
 ) -> Report:
-    """`shard_counts` is (written, reused), or None if the output was finished before this run."""
+    """Build the report of a run.
+
+    `shard_counts` is (written, reused), or None if the output was finished before this run.
+    """
     written, reused = shard_counts or (0, 0)
     format, part = FORMATS[manifest.format], Location.of(prefix, manifest).part()
     warnings = [

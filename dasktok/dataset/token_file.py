@@ -15,7 +15,10 @@ from dasktok.stores import View, store_for
 
 
 class TokenFile:
-    """Each of its files is opened when it is first needed. `dtype`, if it is known, saves a look at the index."""
+    """One token file with its index and source rows.
+
+    Each of its files is opened when it is first needed. `dtype`, if it is known, saves a look at the index.
+    """
 
     def __init__(
         self, stem: str, format: Format, vocabulary: Vocabulary | None = None, dtype: np.dtype | None = None

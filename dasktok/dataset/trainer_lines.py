@@ -18,7 +18,7 @@ LENGTHS_AT_ONCE = 1 << 20
 def trainer_lines(
     parts: Sequence[Location], portions: Sequence[Portion], dtype: np.dtype
 ) -> tuple[dict[str, str], str]:
-    """Each trainer's lines, the main one first; and of that one's, at least those that name the files."""
+    """Return each trainer's lines, with the main trainer first, and the part of its lines that names the files."""
     first = parts[0]
     longest = functools.cache(lambda: max(map(_longest, parts, portions)))
     content = hashed(list(map(_content, parts, portions)))[:16]

@@ -71,7 +71,7 @@ def _is_cut(changes: Changes) -> bool:
 
 
 def _pieces(ids: np.ndarray, options: Mapping[str, Any], file: TokenFile, document: int) -> Iterator[np.ndarray]:
-    """What the dataset's options can have made of a text's ids at this place."""
+    """Yield the ids that this document may hold, given the whole text's ids and the dataset's length options."""
     most = options.get("max_length")
     if most and options.get("pack") == "concat":
         # The rows of a side are all full, so a piece's place in its row tells whether a row's edge has cut it.
@@ -187,7 +187,10 @@ def verify_dataset(location: Location, vocab_size: int | None, against_source: b
 
 
 def _in_parallel(calls: Sequence[Callable[[], object]]) -> list:
-    """Each call's result or expected error. Threads are enough: reading, checksums and numpy release the GIL."""
+    """Make the calls on threads.
+
+    Each call's result or expected error. Threads are enough: reading, checksums and numpy release the GIL.
+    """
     graph = {
         ("verify", number): Task(("verify", number), _attempt, with_access(call)) for number, call in enumerate(calls)
     }

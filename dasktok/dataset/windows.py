@@ -85,7 +85,7 @@ class Windows:
         return self._read(_rows(step, batch_size, rank, world_size))
 
     def sources(self, step: int, batch_size: int, *, rank: int = 0, world_size: int = 1) -> list[list[Any]]:
-        """For each row of that batch, the `(file, row)` of each document in it."""
+        """Return the `(file, row)` of each document in each row of that batch."""
         return self.data._span_sources(self._starts(_rows(step, batch_size, rank, world_size)), self.length + 1)
 
     def _starts(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -89,7 +89,10 @@ def _choice(tokenizer: LoadedTokenizer, asked: str, may_compile: bool) -> tuple[
 
 
 def choose_engine(reference: Reference) -> tuple[str, str]:
-    """The fast engine if it takes the tokenizer and passes the probe, and the reason for the user."""
+    """Choose the fast engine if it takes the tokenizer and passes the probe.
+
+    Returns the engine's name and the reason.
+    """
     texts = probe_texts(reference.added_tokens())
     try:
         text = first_difference(texts, _probe(FastEngine(reference), texts), _probe(reference, texts))

@@ -54,7 +54,10 @@ def _offset(place_and_id: tuple[int, int]) -> int:
 
 
 class Encoder:
-    """Slow to build and faster once warm, so a worker keeps one. Threads may share it."""
+    """Turns the cells of a column into documents.
+
+    Slow to build and faster once warm, so a worker keeps one. Threads may share it.
+    """
 
     def __init__(self, recipe: Recipe, spec: bytes, engine: str) -> None:
         self._recipe = recipe
@@ -89,7 +92,7 @@ class Encoder:
         return _assemble(encoded, texts, cell_of_text, len(cells), self._recipe, id_type)
 
     def count_empty(self, cells: Sequence[Cell], sequences: NDArray[np.int32]) -> int:
-        """Where empty rows are dropped, they are exactly those that are."""
+        """Count the empty rows. If the format drops empty rows, these are exactly the rows that it drops."""
         keeps_empty = self._recipe.drops_empty is False
         return int((~filled(cells)).sum()) if keeps_empty else int((sequences == 0).sum())
 

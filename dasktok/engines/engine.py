@@ -70,7 +70,7 @@ class Encoded:
 
 class Engine(Protocol):
     def encode(self, texts: Sequence[str]) -> Encoded:
-        """Each text's ids, less those that the Recipe lists. Safe to call from several threads."""
+        """Encode each text, without the special ids that the recipe adds. Several threads may call this at once."""
 
 
 def small_batches(texts: list[str], enough_characters: int) -> Iterator[list[str]]:
@@ -88,7 +88,7 @@ class NotSupported(Exception):
 
 
 def inserted(ids: NDArray[Any], places: NDArray[np.int64], values: NDArray[np.integer]) -> NDArray[Any]:
-    """As `np.insert` at places in order, which goes through a mask and takes a tenth of the fast engine's time."""
+    """Insert values at sorted places. `np.insert` would do, but takes a tenth of the fast engine's time."""
     if not (kernel := loading.if_loaded()):
         return np.insert(ids, places, values)
     result = np.empty(len(ids) + len(places) + 4, ids.dtype)

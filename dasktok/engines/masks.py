@@ -36,7 +36,10 @@ class Masker:
     def mask(
         self, texts: Sequence[str], spans: Sequence[Sequence[Span]], ids: NDArray[np.integer], bounds: NDArray[np.int64]
     ) -> NDArray[np.bool_]:
-        """`bounds` has the token at which each text begins, then the one at which the last ends."""
+        """Return the mask of a batch of texts.
+
+        `bounds` has the token at which each text begins, then the one at which the last ends.
+        """
         data = [text.encode() for text in texts]
         sizes, places = running_total(list(map(len, data))), running_total(self._lengths.take(ids))
         is_sound = np.diff(places[bounds]) == np.diff(sizes)
@@ -104,7 +107,7 @@ def _overlapping(offsets: Sequence[Span], spans: Sequence[Span]) -> NDArray[np.b
 
 
 def _in_bytes(text: str, places: Sequence[int]) -> list[int]:
-    """Each step is from the place before, so that many spans of a long text take no longer than one pass."""
+    """Convert places in a text from characters to UTF-8 bytes, in one pass over the text."""
     steps = itertools.pairwise([0, *places])
     return list(itertools.accumulate(len(text[a:b].encode()) - len(text[b:a].encode()) for a, b in steps))
 

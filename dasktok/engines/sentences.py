@@ -37,7 +37,7 @@ class Splitter:
 
     @classmethod
     def of_options(cls, options: Mapping[str, Any]) -> Self:
-        """From a job's options, or from the options in a manifest."""
+        """Build the splitter from a job's options, or from the options in a manifest."""
         name, word = options["sentence_splitter"], options["lang"].lower()
         if name == "punkt":
             language = next((full for full, code in CODES.items() if code == word), word)
@@ -80,7 +80,10 @@ def _function(splitter: Splitter) -> Callable[[str], Any]:
 
 
 def _by_sentencex(segment: Callable[[str], list[str]], keep_newlines: bool, text: str) -> list[str]:
-    """The library can drop characters, so it only says where to cut. The sentences joined are the text."""
+    """Split a text into sentences with sentencex.
+
+    The library can drop characters, so it only says where to cut. The sentences joined are the text.
+    """
     cuts, position = [], 0
     plain = text if text.isascii() else _WIDE_SPACE.sub(" ", text)
     for part in _parts(plain):

@@ -28,7 +28,7 @@ class Data(Protocol):
     def ids(self, start: int, stop: int) -> NDArray[np.integer]: ...
 
     def mask(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """Only where the dataset has one."""
+        """Return the mask of these tokens. Call it only for a dataset that has a mask."""
 
     def check(self, tokens: int) -> None:
         """Raise unless the file has room for exactly this many, as far as a quick look tells."""
@@ -46,7 +46,7 @@ def check_size(url: str, size: int) -> None:
 
 
 class BareIds:
-    """Ids back to back, from the byte `start` on. A mask lies in a file of its own."""
+    """A token file whose ids lie back to back from the byte `start` on. Its mask is a file of its own."""
 
     def __init__(self, stem: str, ending: str, dtype: np.dtype, start: int = 0) -> None:
         self._stem, self._url, self._dtype, self._start = stem, stem + ending, dtype, start
@@ -114,7 +114,7 @@ class Handover:
 
     @property
     def scheme(self) -> str | None:
-        """Of the first store that is not a disk."""
+        """The URL scheme of the first file that is not on a disk, or None if all are."""
         return next((stem.partition("://")[0] for stem in self.stems if not stem.startswith("/")), None)
 
     @property
@@ -130,13 +130,14 @@ class Handover:
         return folder if folder.startswith("/") else f"tokenizer-{self.content_hash}"
 
     def needs_tokenizer_copy(self) -> list[str]:
-        """A comment, if the tokenizer's folder lies in a store from which `transformers` cannot load it."""
+        """Return a comment for the trainer's lines if `transformers` cannot load the tokenizer's folder from its store.
+        """
         if not self.tokenizer_folder or self.tokenizer == self.tokenizer_folder:
             return []
         return [f"# First copy the folder {python_quoted(self.tokenizer_folder)} to {self.tokenizer}."]
 
     def needs_copy(self, trainer: str, *schemes: str) -> list[str]:
-        """A comment, if the files lie in a store other than a disk and these."""
+        """Return a comment for the trainer's lines if the files lie in a store that the trainer cannot read."""
         if self.scheme in (None, *schemes):
             return []
         return [f"# {trainer} cannot read {self.scheme}:// addresses: copy the files to a disk, and name the copies."]
@@ -254,26 +255,26 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
-        """Those of the tool that owns the format, for the Job's unset options."""
+        """Return the defaults of the tool that owns this format. They fill in the options that the user left unset."""
 
     @abc.abstractmethod
     def dtype(self, vocab_size: int) -> np.dtype: ...
 
     def stem(self, base: str, split: str | None, number: int) -> str | None:
-        """A token file's name without its ending, if the trainer has a scheme of its own."""
+        """Return a token file's name without its ending, or None if the trainer has no naming scheme of its own."""
         return None
 
     def side_start(self, base: str, split: str | None) -> str:
-        """Otherwise, what the names of one side's files begin with."""
+        """Return the start of the names of one split's files, for a format with no naming scheme of its own."""
         return f"{base}_{split}_" if split else f"{base}_"
 
     def header(self, extent: Extent, dtype: np.dtype) -> bytes:
-        """What stands before the ids."""
+        """Return the bytes that come before the ids in a token file."""
         return b""
 
     @abc.abstractmethod
     def index_sections(self, entries: Entries, dtype: np.dtype) -> Sequence[bytes]:
-        """These documents' share of each section of the index."""
+        """Return the bytes that these documents add to each section of the index."""
 
     @abc.abstractmethod
     def index_files(
@@ -282,15 +283,18 @@ class Format(abc.ABC):
         """Each index file by its ending, given every section's shares in order."""
 
     def folder_files(self, files: Sequence[Listed], vocab_size: int) -> Mapping[str, bytes]:
-        """What else a folder with these token files holds, by name."""
+        """Return the other files that a folder of these token files needs, by name."""
         return {}
 
     def cautions(self, extent: Extent) -> Sequence[str]:
-        """What the trainer will not cope with in a file of this size. A run refuses to write such a file."""
+        """Return the reasons that the trainer could not read a file of this size.
+
+        A run refuses to write such a file.
+        """
         return ()
 
     def obstacle(self, given: Handover) -> str | None:
-        """Why no lines can give these datasets to the trainer as they are, and what to do about it."""
+        """Return why the trainer cannot read these datasets as they are and what to do, or None if it can."""
         if given.portions[1:] and not self.blends:
             return "This format's trainers read one dataset. Join these with `dasktok merge`, which takes --weights."
         if given.portions[0].split == "valid":
@@ -299,10 +303,10 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def trainer_lines(self, given: Handover) -> dict[str, str]:
-        """For each trainer, the main one first, all that it needs in order to read these datasets."""
+        """Return the lines that give these datasets to each trainer, with the main trainer first."""
 
     def trainer_config(self, given: Handover) -> str:
-        """Of the main trainer's lines, at least those that name the files."""
+        """Return the part of the main trainer's lines that names the files, or all of them."""
         return next(iter(self.trainer_lines(given).values()))
 
     def addresses_in(self, lines: str) -> tuple[list[str], list[str]]:
@@ -318,7 +322,7 @@ class Format(abc.ABC):
         return BareIds(stem, self.data_ending, dtype)
 
     def tokenizer_name(self, stem: str) -> str | None:
-        """If the format's own files record one."""
+        """Return the tokenizer's name, if the format's own files record it."""
         return None
 
 

@@ -107,7 +107,7 @@ class Overlap:
 
 
 def combined_overlaps(overlaps: Iterable[Overlap]) -> tuple[Overlap, ...]:
-    """One for each benchmark. A pattern is counted only in the reports that had it at their top."""
+    """Combine the reports into one for each benchmark. A pattern is counted only in the reports that list it."""
     combined: dict[tuple[str, int], Overlap] = {}
     for each in overlaps:
         if other := combined.get((each.benchmark, each.items)):
@@ -181,7 +181,10 @@ class Manifest(Provenance, Contents):
             self.options["too_long"] = None
 
     def _ledger_of_sums(self) -> Ledger:
-        """Such a manifest does not count the empty documents that its format left out, and may give no reasons."""
+        """Build a ledger from the totals of a manifest that stores none.
+
+        Such a manifest does not count the empty documents that its format left out, and may give no reasons.
+        """
         reasons = {"bad": self.rows_skipped, **self.dropped, **self.unused}
         reasons["filter"] = self.rows_filtered - sum(self.dropped.values()) - sum(self.unused.values())
         changes, documents = Changes() + Changes(reasons, self.added, self.notes), self.columns[0].documents
@@ -194,7 +197,7 @@ class Manifest(Provenance, Contents):
         return self.ledger.stages[-1].stage == "write"
 
     def outdated_options(self) -> list[str]:
-        """Those of its options that can give another result today."""
+        """Return the options of an older dataset that can give another result today."""
         cut_copies = ["dedup"] if self.options.get("too_long") == "split" else []
         names = ["chat", "where", "decontaminate", "dedup_against", *cut_copies]
         return [] if self.has_own_ledger else list(filter(self.options.get, names))
@@ -255,7 +258,7 @@ def files_of(prefix: str) -> set[str]:
 
 
 def _contradicted(manifest: Manifest) -> str | None:
-    """The first key that has its type, but not what readers rely on."""
+    """Return the first key whose value has the right type but contradicts the rest of the manifest."""
     outputs, columns = manifest.outputs, manifest.columns
     sound = {
         "dtype": manifest.dtype in ("uint16", "int32", "uint32"),

@@ -146,7 +146,10 @@ def _packed_dataset(given: Handover) -> str:
 
 
 def _work_dir(given: Handover) -> str:
-    """OLMo-core finds its cached indexes by the files' names and sizes alone."""
+    """Name a cache folder by the dataset's content.
+
+    OLMo-core finds its cached indexes by the files' names and sizes alone.
+    """
     return f"olmo-cache/{given.content_hash}"
 
 
@@ -188,7 +191,7 @@ def _listed_ends(entry: Entry) -> bytes:
 
 @functools.lru_cache(maxsize=2)
 def _separator_ends(data: Entry, vocabulary: Vocabulary) -> bytes:
-    """dolma ends every file with a document, so the last id is the separator."""
+    """Read the id of the separator. dolma ends every file with a document, so the last id is the separator."""
     store, dtype = store_for(data.url), unsigned_type(vocabulary.size)
     last = store.read(data.url, max(0, data.size - dtype.itemsize))
     if not data.size or data.size % dtype.itemsize or int.from_bytes(last, "little") not in vocabulary.special_ids:

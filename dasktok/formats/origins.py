@@ -36,7 +36,10 @@ class _Packed(msgspec.Struct, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Origins:
-    """Rows and lines count from 0 through all input files; the manifest has each file's totals."""
+    """The source row and line of each document.
+
+    Rows and lines count from 0 through all input files; the manifest has each file's totals.
+    """
 
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]

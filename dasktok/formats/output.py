@@ -21,7 +21,7 @@ ANY_STEM = re.compile(rf"_[^/]*_(document|sentence)(-\d{{5}})?|{OWN_STEM.pattern
 
 
 def file_endings(format: Format, masked: bool, packed: bool) -> tuple[str, ...]:
-    """Those of a token file, which comes first, and of the files beside it."""
+    """Return the endings of a token file and of the files beside it. The token file's comes first."""
     more = *(format.mask_endings if masked else ()), *([PACKS_ENDING] if packed else ())
     return format.data_ending, origins.ENDING, *format.index_endings, *more
 
@@ -94,7 +94,7 @@ class OutputSpec:
 
     @property
     def most_tokens(self) -> float:
-        """That the store can hold in one file."""
+        """The most tokens that the store can hold in one file."""
         limit = store_for(self.prefix).largest_file
         return math.inf if limit is None else limit / self.dtype.itemsize
 

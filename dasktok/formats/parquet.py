@@ -44,7 +44,7 @@ class Parquet(RowFormat):
         return columns
 
     def mask_of(self, values: NDArray) -> NDArray[np.bool_]:
-        """From the values of `mask_column` in whole rows."""
+        """Return the mask, given the values of `mask_column` for whole rows."""
         return values != IGNORED
 
     def encode(self, runs: Iterable[Rows], write: Callable[[bytes], None]) -> bytes:

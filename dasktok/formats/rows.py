@@ -31,7 +31,10 @@ def packed_ends(entries: Entries) -> bytes:
 
 
 class EndsIndex:
-    """Nothing here states the width of an id. `data` is their type, or a file of bare ids whose size tells it."""
+    """An index that holds only the token at which each document ends.
+
+    Nothing here states the width of an id. `data` is their type, or a file of bare ids whose size tells it.
+    """
 
     def __init__(self, url: str, view: View, size: int, data: Entry | np.dtype) -> None:
         self.url, self._view = url, view
@@ -104,7 +107,10 @@ class Rows:
 
 
 class RowFormat(EndsFormat):
-    """Its files cannot be joined from the shards as they are, so one task encodes each."""
+    """A format whose files hold rows.
+
+    They cannot be joined from the shards as they are, so one task encodes each file.
+    """
 
     is_bare = False
 
@@ -120,7 +126,10 @@ class RowFormat(EndsFormat):
 
 
 def offsets_header(sizes: NDArray[np.int64], gap: int = 0) -> bytes:
-    """MDS and litdata begin alike: uint32 N, then N + 1 uint32, where each row starts and the last ends."""
+    """Return the header of a file of rows.
+
+    MDS and litdata begin alike: uint32 N, then N + 1 uint32, where each row starts and the last ends.
+    """
     offsets = 4 * (len(sizes) + 2) + gap + np.cumsum(np.append(0, sizes))
     return np.append(len(sizes), offsets).astype("<u4").tobytes()
 

@@ -109,7 +109,7 @@ def _encode_stretch(frame: Record, start: int, stop: int, end: int) -> int:
 
 @inlined
 def _next_added_token(frame: Record, at: int, stop: int) -> tuple[int, int, int]:
-    """Its meaning, its start and its stop. ABSENT if there is none."""
+    """Find the next added token. Returns its meaning, its start and its stop, or ABSENT if there is none."""
     text, ranges = u8(frame.text), u8(frame.added_starts)
     while at < stop and len(ranges):
         bits, resume = 0, at + 64

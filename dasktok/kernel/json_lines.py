@@ -27,7 +27,10 @@ B, F, N, R, T, U = b"bfnrtu"
 
 @compiled
 def _is_utf8(raw: Bytes, size: int) -> bool:
-    """Each byte must be a continuation exactly if one of the three before it asks for one."""
+    """Check that the bytes are valid UTF-8.
+
+    Each byte must be a continuation exactly if one of the three before it asks for one.
+    """
     faults = carried = 0
     for at in range(0, size + 1, 64):
         if not between(raw, at, 0x80, 0xFF) | carried:

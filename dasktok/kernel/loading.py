@@ -38,7 +38,7 @@ _loaded: list[Kernel] = []
 
 
 def load() -> Kernel:
-    """It takes some seconds if this is the first process to need the code."""
+    """Load the compiled loops. The first process that needs them compiles them, which takes some seconds."""
     with _lock:
         if not _loaded:
             _loaded.append(_linked(msgspec.msgpack.decode(object_code(), type=ObjectCode)))
@@ -50,7 +50,7 @@ def object_code(compile: Callable[[], bytes] | None = None) -> memoryview:
 
 
 def if_loaded() -> Kernel | None:
-    """For a reader, which has a slower way, and so never waits for the code."""
+    """Return the loops if they are loaded already. A reader uses this, as it has a slower way and need not wait."""
     return _loaded[0] if _loaded else None
 
 
@@ -71,7 +71,7 @@ def _llvm() -> Any:
 
 
 def _cpu() -> tuple[str, str]:
-    """Its name and its features, unless numba's variables name others."""
+    """Return the CPU's name and features, or those that numba's environment variables give."""
     llvm, name = _llvm(), os.environ.get("NUMBA_CPU_NAME")
     features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
     return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features)
@@ -90,7 +90,10 @@ def target_machine() -> Any:
 
 
 def _compiled() -> bytes:
-    """numba takes hundreds of megabytes, which this process would never get back."""
+    """Compile the loops in a separate process.
+
+    numba takes hundreds of megabytes, which this process would never get back.
+    """
     path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "dasktok.kernel.build"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, stdin=subprocess.DEVNULL, capture_output=True)

@@ -23,7 +23,10 @@ class _Spec(msgspec.Struct):
 
 
 class Backend:
-    """Truncation, padding and dropout are off, so that it encodes whole texts, the same way every time."""
+    """A tokenizer that runs on the `tokenizers` library.
+
+    Truncation, padding and dropout are off, so that it encodes whole texts, the same way every time.
+    """
 
     needs_whole_texts = False
 
@@ -90,7 +93,7 @@ class Backend:
         return encoding.ids, encoding.offsets
 
     def encode_as_text(self, text: str) -> list[int]:
-        """As if the tokenizer had no added tokens."""
+        """Encode a text as if the tokenizer had no added tokens."""
         words = self.pre_tokenize(text) if self._tokenizer.pre_tokenizer else [self.normalize(text)]
         return [token.id for word in words for token in self._tokenizer.model.tokenize(word)]
 

@@ -52,7 +52,7 @@ def has(name: str) -> bool:
 
 
 def made_once(name: str, make: Callable[[], bytes]) -> memoryview:
-    """The entry, mapped so that processes share its memory. Of those that lack it, one makes it and the rest wait."""
+    """Return a cache entry, memory-mapped. If it is missing, one process calls `make` while the others wait."""
     if data := _mapped(name):
         return data
     with _locked(name):
@@ -64,7 +64,10 @@ def made_once(name: str, make: Callable[[], bytes]) -> memoryview:
 
 @contextlib.contextmanager
 def _locked(name: str) -> Iterator[None]:
-    """The lock only saves work, so the block also runs where there are no locks, or their holder is stuck."""
+    """Hold the lock of a cache entry.
+
+    The lock only saves work, so the block also runs where there are no locks, or their holder is stuck.
+    """
     with contextlib.ExitStack() as files:
         with contextlib.suppress(OSError):
             _folder().mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,10 @@ Decode = Callable[[Sequence[int]], str]
 
 
 def refuse_own_code(spec: bytes) -> None:
-    """A spec may come with anybody's dataset, so it is never a reason to run a tokenizer's own code."""
+    """Refuse a spec that would run code.
+
+    A spec may come with anybody's dataset, so it is never a reason to run a tokenizer's own code.
+    """
     if (pretrained := PretrainedSpec.parse(spec)) and pretrained.own_code:
         raise TokenizerError(
             f"The tokenizer {pretrained.pretrained} brings its own code, which reading a dataset never runs. "
@@ -61,7 +64,7 @@ class Decoder:
 
 
 def shared_length(text: str, other: str) -> int:
-    """Where the two first differ."""
+    """Return the length of the start that the two texts share."""
     return bisect.bisect_left(range(1, len(text) + 1), True, key=lambda length: not other.startswith(text[:length]))
 
 

@@ -132,7 +132,7 @@ def open_file(path: str, options: TextOptions) -> Opened:
 
 @contextmanager
 def reading(path: str, kind: str) -> Iterator[bytes]:
-    """The file's content. A ValueError in the block says what is wrong with it."""
+    """Give the file's bytes to a block, and turn a ValueError in it into an error that names the file."""
     try:
         yield Path(path).read_bytes()
     except UsageError:
@@ -150,7 +150,7 @@ def open_tokenizer_json(data: bytes, options: TextOptions) -> Opened:
 
 
 def open_sentencepiece(data: bytes, options: TextOptions) -> Opened:
-    """The library's plain ids, unless the options ask for what Megatron's newer wrapper adds."""
+    """Open a SentencePiece model. It gives the library's plain ids, unless the options ask for Megatron's additions."""
     if options.tokenizer_special_tokens and not options.tokenizer_sentencepiece_legacy:
         raise UsageError(
             "A SentencePiece model gets its special tokens in training. "
@@ -187,7 +187,7 @@ def _rank_file(path: str, data: bytes, options: TextOptions) -> Opened:
 
 
 def _tekken(data: bytes, options: TextOptions) -> Opened:
-    """Mistral's own code never finds a special token in a text."""
+    """Open a Tekken JSON file. Mistral's own code never finds a special token in a text."""
     file = msgspec.json.decode(data, type=_Tekken)
     listed = [token.token_str for token in sorted(file.special_tokens or (), key=lambda token: token.rank)]
     names = options.tokenizer_special_tokens or listed or TEKKEN_SPECIAL_TOKENS
@@ -233,7 +233,10 @@ def _tiktoken(settings: ranks.Settings) -> ranks.Tiktoken:
 
 
 def _check_pattern(pattern: str) -> None:
-    """tiktoken drops, with no error, whatever text the pattern does not match."""
+    """Refuse a pattern that leaves some text unmatched.
+
+    tiktoken drops, with no error, whatever text the pattern does not match.
+    """
     advice = f"Give a regular expression that matches every character, or one of {', '.join(patterns.NAMED)}."
     # The empty token shows an empty match, at which the library would panic.
     tokens = {bytes([byte]): byte for byte in range(256)} | {b"": 256}

@@ -47,7 +47,10 @@ class Opened:
 
 @dataclass(frozen=True)
 class Recipe:
-    """With the spec that `fingerprint` names, this decides every id. Manifests store it, so its fields are a format."""
+    """The settings by which a text becomes ids.
+
+    With the spec that `fingerprint` names, this decides every id. Manifests store it, so its fields are a format.
+    """
 
     tokenizer: str  # as the user named it
     fingerprint: str  # SHA-256 of the spec
@@ -100,7 +103,7 @@ class ChatSettings:
 
     @classmethod
     def of(cls, tokenizer: Any, around: Around | None) -> Self:
-        """From a tokenizer of `transformers`."""
+        """Read the settings from a `transformers` tokenizer."""
         templates = getattr(tokenizer, "chat_template", None) or {}
         named = getattr(tokenizer, "special_tokens_map", {})
         added, listed = tokenizer.added_tokens_decoder.values(), getattr(tokenizer, "chat_control_tokens", None)

@@ -34,7 +34,7 @@ class LoadedTokenizer:
 
 
 def load_tokenizer(options: TextOptions, format_name: str = "megatron", copy: str | None = None) -> LoadedTokenizer:
-    """`copy` is a staged folder to load in place of the hub name."""
+    """Load the tokenizer that the options name. `copy` is a staged folder to load in place of the hub name."""
     places = [place for place in (copy or options.tokenizer, options.vocab_file, options.merge_file) if place]
     asked, before = (options, format_name, copy), contents(places, ask_hub=True)
     if before and (known := cache.recall((asked, before), LoadedTokenizer)):
@@ -63,7 +63,7 @@ def _load(options: TextOptions, format: Format, copy: str | None) -> LoadedToken
 def load_named(
     name: str | os.PathLike[str], format_name: str = "megatron", tokenizer_from: str | None = None
 ) -> LoadedTokenizer:
-    """A tokenizer for looking at the ids of files in this format, not for making them."""
+    """Load a tokenizer to decode the ids of files in this format."""
     return load_tokenizer(TextOptions(tokenizer=os.fspath(name), tokenizer_from=tokenizer_from), format_name)
 
 
@@ -75,7 +75,10 @@ def _from_library(options: TextOptions, format: Format, name: str, opened: Opene
 
 
 def _from_repository(options: TextOptions, format: Format, name: str, place: str) -> LoadedTokenizer:
-    """A hub name or a folder can be read in two ways, which do not always agree."""
+    """Load a tokenizer from a hub name or a folder.
+
+    A hub name or a folder can be read in two ways, which do not always agree.
+    """
     tokenizer = pretrained.load_pretrained(place, options.trust_remote_code)
     tokenizer.add_tokens(list(options.added_special_tokens), special_tokens=True)
     built = _from_transformers(options, format, name, tokenizer)

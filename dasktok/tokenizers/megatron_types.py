@@ -40,7 +40,10 @@ def gpt2_vocabulary(vocab_file: str | None) -> dict[str, int]:
 def gpt2_merges(
     merge_file: str | None, vocabulary: dict[str, int], vocab_file: str | None, inner_lines: bool
 ) -> list[tuple[str, str]]:
-    """With `inner_lines`, the first line and what follows the last line break are left out, whatever they hold."""
+    """Read GPT-2's merges file.
+
+    With `inner_lines`, the first line and what follows the last line break are left out, whatever they hold.
+    """
     lines, merges = list(enumerate(_read(merge_file, "--merge-file").split("\n"), 1)), []
     for number, line in lines[1:-1] if inner_lines else lines:
         if not line or line.startswith("#version"):
@@ -75,7 +78,7 @@ def _read(path: str | None, flag: str) -> str:
 
 
 def version_note(options: TextOptions) -> str | None:
-    """Which Megatron the run follows, if that matters."""
+    """Return a note on which version of Megatron the run follows, or None if the versions agree."""
     if options.tokenizer_type not in DIFFERENCES:
         return None
     new, old = DIFFERENCES[options.tokenizer_type]

@@ -38,7 +38,7 @@ class PretrainedSpec:
 
     @classmethod
     def parse(cls, spec: bytes) -> Self | None:
-        """None if the spec is a `tokenizer.json`."""
+        """Parse a spec. Returns None if it is an ordinary `tokenizer.json`."""
         return msgspec.json.decode(spec, type=cls) if spec.startswith(b'{"pretrained":') else None
 
     def load(self) -> Any:
@@ -52,7 +52,7 @@ class PretrainedSpec:
 
 
 def ids_function(tokenizer: Any, recipe: Recipe) -> Callable[[str], list[int]]:
-    """From a text to its ids by the `transformers` tokenizer itself, which also adds its own special tokens."""
+    """Return a function that encodes a text with the `transformers` tokenizer itself, special tokens included."""
     options = {"add_special_tokens": recipe.add_special_tokens, "verbose": False}
     if recipe.special_tokens_as_text:
         options["split_special_tokens"] = True
@@ -60,7 +60,7 @@ def ids_function(tokenizer: Any, recipe: Recipe) -> Callable[[str], list[int]]:
 
 
 def import_transformers() -> ModuleType:
-    """Import it without its notice that PyTorch is missing, which tokenizers do not need."""
+    """Import `transformers` without its notice that PyTorch is missing, since tokenizers do not need it."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
     def is_news(record: logging.LogRecord) -> bool:
@@ -108,7 +108,7 @@ def has_own_code(tokenizer: Any) -> bool:
 
 
 def backend_spec(tokenizer: Any) -> bytes | None:
-    """The `tokenizer.json` that it runs on, if it has one."""
+    """Return the `tokenizer.json` that this tokenizer runs on, or None if it has none."""
     try:
         return tokenizer.backend_tokenizer.to_str().encode()
     except Exception:  # no backend, or one with a part written in Python
@@ -166,7 +166,7 @@ def _no_download_bars() -> Iterator[None]:
 
 
 def contents(places: list[str], ask_hub: bool) -> dict[str, str] | None:
-    """For files, folders and hub names. None if that cannot be told.
+    """Hash each file of these tokenizer files, folders or hub names. Returns None if they cannot all be found.
 
     A hub name stands for what was last downloaded of it. With `ask_hub`, the hub must have nothing newer.
     """

@@ -45,5 +45,5 @@ def probe(
 
 
 def first_difference(texts: list[str], ours: list[list[int] | None], theirs: list[list[int] | None]) -> str | None:
-    """The first text with two results, quoted for a message."""
+    """Return the first text for which the two results differ, quoted for a message."""
     return next((ascii(text[:60]) for text, a, b in zip(texts, ours, theirs, strict=True) if a != b), None)

@@ -63,12 +63,15 @@ class Tiktoken:
 
     @classmethod
     def matching(cls, pattern: str, text: str) -> str:
-        """What the library's own regular expressions match of the text, since it leaves out all else."""
+        """Return the parts of the text that tiktoken's own regular expressions match. It leaves out everything else."""
         library = cls(Settings(pattern, {}, {bytes([byte]): byte for byte in range(256)}))
         return library._encoding.encode_to_numpy(text).astype("u1").tobytes().decode()
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
-        """Unlike its `encode`, this method of the library refuses a lone surrogate, as the other libraries do."""
+        """Encode each text.
+
+        Unlike its `encode`, this method of the library refuses a lone surrogate, as the other libraries do.
+        """
         allowed = set(self.matched_tokens)
         encode = self._encoding.encode_to_numpy
         return [encode(text, allowed_special=allowed, disallowed_special=()) for text in map(self.normalize, texts)]

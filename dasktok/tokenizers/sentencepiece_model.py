@@ -60,7 +60,7 @@ class SentencePiece:
         return not self.is_bpe or self.settings.keeps_extra_spaces or self.settings.trims_between_tokens
 
     def piece(self, number: int) -> str | None:
-        """None for the -1 of a token that the model was trained without."""
+        """Return the piece with this id. Returns None for -1, which stands for a token that the model lacks."""
         return self.processor.id_to_piece(number) if number >= 0 else None
 
     def spec(self) -> bytes:
@@ -99,7 +99,7 @@ class SentencePiece:
         return ids
 
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
-        """The library leaves special tokens out, and knows none of those that were added."""
+        """Decode ids to text. The library leaves special tokens out, and knows none of those that were added."""
 
         def decoded(is_special: bool, run: Iterable[int]) -> str:
             return "".join(map(self._special.__getitem__, run)) if is_special else self.processor.decode(list(run))

@@ -95,7 +95,10 @@ class FastEngine:
         return Texts.of_bytes([changed.get(at, own) for at, own in enumerate(texts.views())]) if changed else texts
 
     def _with_answers(self, encoded: Encoded, texts: Texts, questions: NDArray[np.int64]) -> Encoded:
-        """Each different word is encoded once, and the memo has it from then on."""
+        """Have the reference encode the words that the loops could not.
+
+        Each different word is encoded once, and the memo has it from then on.
+        """
         numbers, places, starts, stops = np.ascontiguousarray(questions.T)
         words, known = Texts(texts.data, starts, stops), dict[bytes, int]()
         firsts = np.array([known.setdefault(bytes(word), at) for at, word in enumerate(words.views())])
@@ -112,7 +115,7 @@ class FastEngine:
 
 
 def _with(encoded: Encoded, numbers: NDArray[np.integer], places: NDArray[np.int64], more: Encoded) -> Encoded:
-    """`encoded` with each run of `more` put in at its place, which lies in the text of that number."""
+    """Insert each run of `more` into `encoded` at its place. `numbers` says which text each place lies in."""
     sizes = np.diff(more.bounds)
     growth = np.bincount(numbers, sizes, len(encoded.bounds) - 1).astype(np.int64)
     return Encoded(inserted(encoded.ids, np.repeat(places, sizes), more.ids), encoded.bounds + running_total(growth))

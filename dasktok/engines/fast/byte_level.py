@@ -82,7 +82,10 @@ def of_json(configuration: Configuration, special_tokens_as_text: bool) -> Table
 
 
 def of_ranks(library: Tiktoken) -> Tables:
-    """tiktoken joins the pair that makes the token of lowest rank, so every way to cut a token in two is a merge."""
+    """Build the tables for a rank file.
+
+    tiktoken joins the pair that makes the token of lowest rank, so every way to cut a token in two is a merge.
+    """
     settings, is_cl100k = library.settings, library.settings.pattern == patterns.CL100K
     pattern, ranks = patterns.LLAMA_3 if is_cl100k else settings.pattern, settings.ranks
     if pattern not in _CUTS_OF_RANKS:
@@ -105,7 +108,10 @@ def of_ranks(library: Tiktoken) -> Tables:
 
 
 def _model(tokens: Mapping[bytes, int], merges: Sequence[Any], width: int, ignore_merges: bool) -> dict[str, Any]:
-    """With `ignore_merges`, a word that is a token stays whole. That matters only for those that no merges make."""
+    """Build the tables of a BPE model.
+
+    With `ignore_merges`, a word that is a token stays whole. That matters only for those that no merges make.
+    """
     values = {
         "family": Family.BYTE_LEVEL.value,
         "width": width,
@@ -165,7 +171,10 @@ def _is_nfc(normalizer: dict[str, Any] | None) -> bool:
 
 
 def _check_added_tokens(added: Sequence[AddedToken], nfc: bool) -> None:
-    """The reference looks for each kind of added token in turn, which matters only if two kinds can overlap."""
+    """Refuse added tokens that the loops could match otherwise than the reference.
+
+    The reference looks for each kind of added token in turn, which matters only if two kinds can overlap.
+    """
     kinds: dict[tuple[bool, bool], set[str]] = {}
     for token in added:
         if not unicodedata.is_normalized("NFC", token.content):

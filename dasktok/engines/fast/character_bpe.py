@@ -66,7 +66,10 @@ def _lead(configuration: Configuration) -> Lead:
 
 
 def of_model(library: SentencePiece) -> Tables:
-    """The library joins the pair that makes the piece with the best score, and of equals the leftmost."""
+    """Build the tables for a SentencePiece BPE model.
+
+    The library joins the pair that makes the piece with the best score, and of equals the leftmost.
+    """
     _check(library)
     pieces, ids, unknown = library.proto.pieces, library.vocabulary(), library.unknown_id()
     trainer, normalizer = library.proto.trainer_spec, library.proto.normalizer_spec

@@ -76,7 +76,7 @@ BERT = replace(
 
 
 def unjoined(joins: NDArray[np.uint8]) -> Cuts:
-    """Between the kinds of byte that no token spans."""
+    """Return the rule that cuts between two kinds of byte if no token spans them."""
     ranges = {**KIND_RANGES, LEAD: ((0xC2, 0xF4),)}
     members = {kind: [byte for low, high in own for byte in range(low, high + 1)] for kind, own in ranges.items()}
     after = {
@@ -88,7 +88,7 @@ def unjoined(joins: NDArray[np.uint8]) -> Cuts:
 
 @dataclass(frozen=True)
 class Split:
-    """Each match is a word, and so is each gap between two."""
+    """A pattern that splits a text. Each match is a word, and so is each gap between two."""
 
     pattern: str
     on_bytes: bool = False  # if it comes after the step that writes each byte as a character
@@ -146,7 +146,10 @@ def _alternatives(tokens: list[str], atoms: dict[str, int], ignores_case: bool) 
 
 
 def _steps(pattern: Node, symbols: Sequence[int | None], first: int) -> list[int]:
-    """A state is the threads that are still alive, in the order in which a backtracking matcher would try them."""
+    """Build the transition table of one pattern.
+
+    A state is the threads that are still alive, in the order in which a backtracking matcher would try them.
+    """
     states: list[tuple[Thread, ...]] = [((pattern,),)]
     steps = []
     advanced = functools.cache(lambda thread, symbol: list(_advanced(thread, symbol)))

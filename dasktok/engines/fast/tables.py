@@ -86,7 +86,7 @@ class Configuration(msgspec.Struct):
 
     @classmethod
     def of(cls, library: Backend) -> Self:
-        """From what the library holds, not the file: it can read a score one bit off, and renumber added tokens."""
+        """Read the configuration from the loaded library, which can round a score or renumber a token of the file."""
         configuration = msgspec.json.decode(library.spec(), type=cls)
         for token in configuration.added_tokens:
             if token.single_word:
@@ -94,11 +94,11 @@ class Configuration(msgspec.Struct):
         return configuration
 
     def raw_meanings(self, special_tokens_as_text: bool) -> dict[str, int]:
-        """Of the tokens that are found in the text as it stands."""
+        """Return the meaning of each added token that is matched in the text before normalizing."""
         return {each.content: each.meaning(special_tokens_as_text) for each in self.added_tokens if not each.normalized}
 
     def normalized_tokens(self, library: Backend) -> list[str]:
-        """Those that are found in the normalized text, in their form there."""
+        """Return the added tokens that are matched in the normalized text, as they look there."""
         tokens = [library.normalize(each.content) for each in self.added_tokens if each.normalized]
         if not all(tokens):
             raise NotSupported("its normalizer leaves nothing of an added token")
@@ -138,7 +138,7 @@ class Tables:
     routing: Routing
 
     def to_bytes(self) -> bytes:
-        """The arrays, then the header, then the place of the header."""
+        """Serialize the tables: the arrays, then the header, then the offset of the header."""
         body, header = bytearray(), _Header(self.routing, {}, {})
         for name, value in self.values.items():
             if name in ARRAYS:
@@ -164,7 +164,7 @@ def id_width(ids: Iterable[int]) -> int:
 
 
 def trie(items: Iterable[tuple[bytes, int]]) -> NDArray[np.int32]:
-    """Of two equal strings the later counts."""
+    """Build a trie from strings and their values. If a string comes twice, the later value counts."""
     if not (values := {string: value for string, value in items if string}):
         return np.empty(0, np.int32)
     strings, rows = Texts.of_bytes(list(values)), 1 << (2 * len(values)).bit_length()
@@ -178,7 +178,7 @@ def trie(items: Iterable[tuple[bytes, int]]) -> NDArray[np.int32]:
 
 
 def merge_table(merges: Sequence[tuple[int, int, int, int]]) -> NDArray[np.int64]:
-    """Each merge is its left id, its right id, its rank and the id that it makes."""
+    """Build the hash table of merges. Each merge is its left id, its right id, its rank and the id that it makes."""
     left, right, rank, joined = np.array(merges, np.int64).reshape(-1, 4).T
     table = np.full(2 << (len(merges) * 3 // 2 + 1).bit_length(), ABSENT, np.int64)
     loading.load()(Entry.FILL_MERGES, Frame(merges=table, starts=left << 32 | right, values=rank << 32 | joined))
@@ -200,7 +200,7 @@ def added_tokens(meanings: Mapping[str, int]) -> dict[str, Any]:
 
 
 class Loops:
-    """Not for several threads at once."""
+    """Calls the compiled loops for one tokenizer, and owns their memo. Only one thread may use it at a time."""
 
     def __init__(self, tables: Mapping[str, Any]) -> None:
         self._kernel, self._frame = loading.load(), Frame(**tables)
@@ -242,7 +242,7 @@ class Loops:
 
 
 def _in_huge_pages(size: int) -> NDArray[np.uint8]:
-    """Zeros. The memo is read at random, and with small pages most reads would first have to look up their page."""
+    """Allocate zeros in huge pages. The memo is read at random, so small pages would make most reads slower."""
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with contextlib.suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
