@@ -12,7 +12,7 @@ Message = dict[str, Any]
 Span = tuple[int, int]  # in characters
 
 # What is counted while rendering, and the warning for it.
-DOUBTS = {
+WARNINGS = {
     "odd_role": "{:,} conversations have a role other than system, developer, user, assistant or tool. Such a turn is "
     "rendered as it stands, and is not taken for an answer. If it is one, rename it with --transform.",
     "rewritten_turns": "The template rewrites earlier turns, so {:,} of them became documents of their own. "
@@ -28,8 +28,8 @@ DOUBTS = {
 }
 
 
-def doubts(counts: Mapping[str, int]) -> list[str]:
-    return [warning.format(counts[name]) for name, warning in DOUBTS.items() if counts.get(name)]
+def chat_warnings(counts: Mapping[str, int]) -> list[str]:
+    return [warning.format(counts[name]) for name, warning in WARNINGS.items() if counts.get(name)]
 
 
 class Rendered(NamedTuple):
@@ -43,11 +43,11 @@ class Unrenderable(Exception):
     """The reason that a row cannot become documents."""
 
 
-class OverLimit(Unrenderable):
+class TemplateLimit(Unrenderable):
     """A template did more for one row than it may."""
 
 
-class OutOfTime(OverLimit):
+class OutOfTime(TemplateLimit):
     """A row took too long. Such a row is never skipped, because the output would then depend on the machine's speed."""
 
 

@@ -28,7 +28,7 @@ _TAG = re.compile(r"<[^<>\s]{1,40}>|\[[^\[\]\s]{1,40}\]|/\w+")
 _OF_THINKING = re.compile("think|thought|reason|channel", re.IGNORECASE)
 
 
-class Part(NamedTuple):
+class MarkedText(NamedTuple):
     """One marked text."""
 
     message: int
@@ -47,8 +47,8 @@ class Marked:
     """A conversation with marks around each text. The parts of message n are `parts[starts[n] : starts[n + 1]]`."""
 
     def __init__(self, messages: list[Message], tools: list[dict[str, Any]] | None, known: Known) -> None:
-        self._known, self.parts, self.starts = known, list[Part](), list[int]()
-        self.tools = tools and [self._function(each, Part(TOOLS, "tool"), "description") for each in tools]
+        self._known, self.parts, self.starts = known, list[MarkedText](), list[int]()
+        self.tools = tools and [self._function(each, MarkedText(TOOLS, "tool"), "description") for each in tools]
         self.messages = []
         for number, message in enumerate(messages):
             self.starts.append(len(self.parts))
@@ -61,13 +61,15 @@ class Marked:
     def _message(self, message: Message, number: int) -> Message:
         message = dict(message)
         if "reasoning_content" in message:
-            message["reasoning_content"] = self._value(message["reasoning_content"], Part(number, THINKING))
-        message["content"] = self._value(message["content"], Part(number, "content"))
+            message["reasoning_content"] = self._value(message["reasoning_content"], MarkedText(number, THINKING))
+        message["content"] = self._value(message["content"], MarkedText(number, "content"))
         if calls := message.get("tool_calls"):
-            message["tool_calls"] = [self._function(each, Part(number, "tool call"), "arguments") for each in calls]
+            message["tool_calls"] = [
+                self._function(each, MarkedText(number, "tool call"), "arguments") for each in calls
+            ]
         return message
 
-    def _function(self, outer: dict[str, Any], part: Part, detail: str) -> dict[str, Any]:
+    def _function(self, outer: dict[str, Any], part: MarkedText, detail: str) -> dict[str, Any]:
         """Mark a tool or a call. A name that the template knows, such as that of a built-in tool, gets no marks."""
         function = dict(outer.get("function", ()))
         for key in function.keys() & {detail}:
@@ -76,7 +78,7 @@ class Marked:
             function["name"] = self._value(function["name"], part)
         return {**outer, "function": function} if function else outer
 
-    def _value(self, value: Any, part: Part) -> Any:
+    def _value(self, value: Any, part: MarkedText) -> Any:
         if isinstance(value, dict):
             return {key: self._value(own, part) for key, own in value.items()}
         if isinstance(value, list):
@@ -89,7 +91,7 @@ class Marked:
             if words := pieces[at].strip():  # the space around them stays outside, for the template to trim
                 number = 2 * len(self.parts)
                 pieces[at] = pieces[at].replace(words, f"{MARK}{number:07}{words}{MARK}{number + 1:07}", 1)
-                self.parts.append(Part(part.message, THINKING) if at < thought else part)
+                self.parts.append(MarkedText(part.message, THINKING) if at < thought else part)
         return "".join(pieces)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dasktok.chat.documents import Chat
-from dasktok.chat.rows import rows_of
+from dasktok.chat.rows import row_renderer
 from dasktok.errors import TokenizerError, UsageError
 from dasktok.options import ChatOptions
 from dasktok.tokenizers.backend import Backend
@@ -48,11 +48,11 @@ def chat_of(options: ChatOptions, tokenizer: LoadedTokenizer, now: str, as_text:
         name=f"the chat template {options.template or f'of {name}'}",
     )
     # A stored dataset that was told a time of day has no date in its description.
-    return replace(chat, date=now) if "strftime_now" in rows_of(chat).names and "T" not in now else chat
+    return replace(chat, date=now) if "strftime_now" in row_renderer(chat).names and "T" not in now else chat
 
 
 def warnings_of(chat: Chat, options: ChatOptions) -> Iterator[str]:
-    names = rows_of(chat).names
+    names = row_renderer(chat).names
     for name in sorted({"bos_token", "eos_token"} & names - json.loads(chat.variables).keys()):
         yield (
             f"The chat template prints {name}, which the tokenizer does not name, so nothing is printed there. "

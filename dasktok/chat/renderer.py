@@ -41,20 +41,20 @@ class Renderer:
         tools: Any,
         variables: Variables,
         answers: tuple[int, ...] | None,
-        doubts: Counter,
+        counts: Counter,
     ) -> list[Rendered]:
         """Render one conversation.
 
         `answers` has the numbers of the messages that are targets, and is None if all the text is one.
         """
         given, own = self._examined[0].given(messages), {**variables, "tools": tools} if tools else variables
-        if not own and (documents := self._of_plain(messages, given, answers, doubts)) is not None:
+        if not own and (documents := self._of_plain(messages, given, answers, counts)) is not None:
             return documents
-        layouts, doubted = self._layouts(messages, tools, variables, answers)
+        layouts, own_counts = self._layouts(messages, tools, variables, answers)
         for layout in layouts:
             if self.template.render(given[: layout.messages], own) != layout.text:
                 raise Unrenderable("changes this row's text in a way that hides where its answers lie")
-        doubts.update(doubted)
+        counts.update(own_counts)
         return [Rendered(each.text + each.ending, each.spans) for each in layouts]
 
     def _layouts(
@@ -63,10 +63,10 @@ class Renderer:
         finder = Finder(
             self.template, self._examined, self._stop_tokens, Marked(messages, tools, self._known), variables
         )
-        return finder.everything() if answers is None else finder.answers(answers), +finder.doubts
+        return finder.everything() if answers is None else finder.answers(answers), +finder.counts
 
     def _of_plain(
-        self, messages: list[Message], given: list[Message], answers: tuple[int, ...] | None, doubts: Counter
+        self, messages: list[Message], given: list[Message], answers: tuple[int, ...] | None, counts: Counter
     ) -> list[Rendered] | None:
         """Render a row of only roles and texts with the cached stencils for its order of roles.
 
@@ -91,7 +91,7 @@ class Renderer:
             edges = [starts[piece] + more for piece, more in stencil.edges]
             documents.append(Rendered(text + stencil.ending, list(zip(edges[::2], edges[1::2], strict=True))))
         if known[1]:
-            doubts.update(known[1])
+            counts.update(known[1])
         return documents
 
     def _made_stencils(
@@ -103,11 +103,11 @@ class Renderer:
         """
         messages = [{"role": role, "content": f"{_HOLE}{at:02}" * is_filled[at]} for at, role in enumerate(roles)]
         with unless_refused():
-            layouts, doubts = self._layouts(messages, None, {}, answers)
+            layouts, counts = self._layouts(messages, None, {}, answers)
             ends_in_hole = any(
                 _HOLE in each.text[:stop][-len(_HOLE) - 2 :] for each in layouts for _, stop in each.spans
             )
-            return None if ends_in_hole or doubts["prompt_differs"] else (list(map(_stencil, layouts)), doubts)
+            return None if ends_in_hole or counts["prompt_differs"] else (list(map(_stencil, layouts)), counts)
         return None
 
 

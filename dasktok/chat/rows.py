@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from dasktok.chat.documents import Chat, OverLimit, Rendered, Span, Unrenderable
+from dasktok.chat.documents import Chat, Rendered, Span, TemplateLimit, Unrenderable
 from dasktok.chat.marks import digits
 from dasktok.chat.renderer import Renderer
 from dasktok.chat.sandbox import Budget, budget
@@ -54,7 +54,7 @@ class Spelling:
         return Rendered(text, list(zip(moved[::2], moved[1::2], strict=True)), document.is_plain, as_text)
 
 
-class Rows:
+class RowRenderer:
     def __init__(self, chat: Chat) -> None:
         self._chat, variables = chat, json.loads(chat.variables)
         self._end_token, self._renderers = variables.get("eos_token"), dict[str, Renderer]()
@@ -75,24 +75,24 @@ class Rows:
             return Renderer(template, chat.stop_tokens, variables)
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(f"Line {error.lineno} of {chat.name} is not valid Jinja: {error.message}") from None
-        except (OverLimit, RecursionError, SyntaxError) as error:  # the last two from compiling a deep nest
-            reason = error if isinstance(error, OverLimit) else "is nested too deeply"
+        except (TemplateLimit, RecursionError, SyntaxError) as error:  # the last two from compiling a deep nest
+            reason = error if isinstance(error, TemplateLimit) else "is nested too deeply"
             raise UsageError(
                 f"Even for a short conversation, {chat.name} {reason}. Mend it, or give another."
             ) from None
 
-    def documents(self, conversation: str, doubts: Counter[str]) -> list[Rendered]:
+    def documents(self, conversation: str, counts: Counter[str]) -> list[Rendered]:
         """Render one conversation.
 
         Returns no document if it has no target, and raises Unrenderable if it is a bad row.
         """
         row, is_spelt = msgspec.json.decode(conversation), self._spelling.is_in(conversation)
         if is_spelt and self._chat.as_text:
-            return list(map(self._spelling.unfenced, self._of(self._spelling.fenced(row), len(conversation), doubts)))
-        doubts["spelt_tokens"] += bool(is_spelt)
-        return self._of(row, len(conversation), doubts)
+            return list(map(self._spelling.unfenced, self._of(self._spelling.fenced(row), len(conversation), counts)))
+        counts["spelt_tokens"] += bool(is_spelt)
+        return self._of(row, len(conversation), counts)
 
-    def _of(self, row: dict[str, Any], size: int, doubts: Counter[str]) -> list[Rendered]:
+    def _of(self, row: dict[str, Any], size: int, counts: Counter[str]) -> list[Rendered]:
         if "prompt" in row:
             return [self._completed(row["prompt"], row["completion"])]
         messages, tools, train_on = row["messages"], row.get("tools"), self._chat.train_on
@@ -100,7 +100,7 @@ class Rows:
             raise UsageError("The tokenizer has no default chat template. Give one with --chat-template FILE.")
         roles = [each["role"] for each in messages]
         if not USUAL_ROLES.issuperset(roles):
-            doubts["odd_role"] += 1
+            counts["odd_role"] += 1
         context, first = set(row.get("context", ())), row.get("first", 0)
         answers = tuple([at for at in range(first, len(roles)) if roles[at] == "assistant" and at not in context])
         if train_on == "all" and context:
@@ -114,7 +114,7 @@ class Rows:
         budget.set(Budget(size))
         try:
             wanted = None if train_on == "all" else answers[-1:] if train_on == "last" else answers
-            return renderer.documents(messages, tools, variables, wanted, doubts)
+            return renderer.documents(messages, tools, variables, wanted, counts)
         except Unrenderable as reason:
             raise type(reason)(f"{self._chat.name} {reason}") from None
 
@@ -127,4 +127,4 @@ class Rows:
         return Rendered(text, [(0 if self._chat.train_on == "all" else len(prompt), len(text))], is_plain=True)
 
 
-rows_of = functools.lru_cache(maxsize=4)(Rows)  # so that a process examines a template once
+row_renderer = functools.lru_cache(maxsize=4)(RowRenderer)  # so that a process examines a template once

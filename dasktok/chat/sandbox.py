@@ -23,9 +23,9 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from dasktok.chat.documents import Message, OutOfTime, OverLimit
+from dasktok.chat.documents import Message, OutOfTime, TemplateLimit
 
-OUTPUT = "dasktok_output"  # the variable through which a template's added steps reach its Output
+OUTPUT = "dasktok_output"  # the variable through which a template's added steps reach its Rendering
 MOST_ROUNDS = 5_000_000  # of loops and macros, over all the renderings of one row
 MOST_SECONDS = 60  # of CPU time
 SPARE_CHARACTERS, MOST_GROWTH = 1_000_000, 64  # a text may have the first, and the second times the row's own
@@ -39,7 +39,7 @@ class Untraceable(BaseException):
     """The template uses the list as a whole. This is no Exception, because Jinja's tests swallow those."""
 
 
-class Output:
+class Rendering:
     """What one rendering has written so far. It has nothing that a template could misuse."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Watched:
 
     __slots__ = ("_messages", "_output", "_start")
 
-    def __init__(self, messages: list[Message], output: Output, start: int = 0) -> None:
+    def __init__(self, messages: list[Message], output: Rendering, start: int = 0) -> None:
         self._messages, self._output, self._start = messages, output, start
 
     def __getitem__(self, at: Any) -> Any:
@@ -90,23 +90,23 @@ class Watched:
     __len__ = __repr__ = __eq__ = __hash__ = __contains__ = __reversed__ = __getattr__ = _refuse
 
 
-def _rounds(items: Any, output: Output) -> Iterator[Message]:
+def _rounds(items: Any, output: Rendering) -> Iterator[Message]:
     if type(items) is not Watched:
         raise Untraceable
     for output._taken, message in enumerate(items, items._start + 1):
         yield message
 
 
-def _begin_round(output: Output) -> None:
+def _begin_round(output: Rendering) -> None:
     output._in_hand = output._taken
 
 
-def _end_round(output: Output) -> None:
+def _end_round(output: Rendering) -> None:
     if output._seen == output._in_hand:
         output._pieces_after[output._seen] = len(output.pieces)
 
 
-def _generated(body: str, output: Output) -> str:
+def _generated(body: str, output: Rendering) -> str:
     output.generated.append((len(output.pieces), body))
     return body
 
@@ -155,14 +155,14 @@ class Budget:
 
     def check(self) -> None:
         if self.rounds <= 0:
-            raise OverLimit(f"goes through more than {MOST_ROUNDS:,} rounds of its loops")
+            raise TemplateLimit(f"goes through more than {MOST_ROUNDS:,} rounds of its loops")
         self._deadline = self._deadline or time.thread_time() + self._seconds
         if time.thread_time() > self._deadline:
             raise OutOfTime(f"takes more than {self._seconds:.0f} s")
 
     def hold(self, size: int) -> None:
         if size > self.characters:
-            raise OverLimit(f"makes a text of more than {self.characters:,} characters")
+            raise TemplateLimit(f"makes a text of more than {self.characters:,} characters")
 
 
 budget: ContextVar[Budget] = ContextVar("dasktok_chat_budget")

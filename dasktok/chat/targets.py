@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dasktok.chat.documents import OverLimit, Span, Unrenderable
+from dasktok.chat.documents import Span, TemplateLimit, Unrenderable
 from dasktok.chat.examination import Forms, Framing, shared_units
 from dasktok.chat.marks import THINKING, TOOLS, WIDTH, Marked, Printed, after_last_mark
 from dasktok.chat.template import ChatTemplate, Variables, unless_refused
@@ -47,7 +47,7 @@ class Finder:
         self._prefix = template.prefixes(messages, variables)
         text, self._tagged = template.tagged(messages, variables) if template.is_tagged else (None, [])
         self._whole = Printed(self._prefix(self._count, False) if text is None else text)
-        self.doubts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
 
     def everything(self) -> list[Layout]:
         """Return the conversation as one document in which every token is a target."""
@@ -111,11 +111,11 @@ class Finder:
             elif span[0] < stop:
                 layouts.append(self._layout(number + 1, printed, [span], self._stop_tokens_after(number)))
                 if len(layouts) >= MOST_DOCUMENTS or (size := size + len(printed.text)) > MOST_CHARACTERS:
-                    raise OverLimit(
+                    raise TemplateLimit(
                         f"rewrites earlier turns, so this row would become more than {MOST_DOCUMENTS} documents or "
                         f"{MOST_CHARACTERS:,} characters (--train-on last makes one document of it)"
                     )
-        self.doubts["rewritten_turns"] += len(layouts)
+        self.counts["rewritten_turns"] += len(layouts)
         return [*layouts, self._layout(self._count, whole, spans, self._stop_tokens)] if spans else layouts
 
     def _as_it_ends(self, number: int) -> tuple[Printed, int]:
@@ -123,7 +123,7 @@ class Finder:
         whole = self._whole
         try:
             text = whole.text if number + 1 == self._count else self._prefix(number + 1, False)
-        except OverLimit:
+        except TemplateLimit:
             raise
         except Unrenderable:
             if not (extents := self._extents(number, whole)):
@@ -146,7 +146,7 @@ class Finder:
         found = text.find(header, context, first) if header else -1
         if prompt is not None and prompt[: (own := after_last_mark(prompt))].endswith(text[:context][-WIDTH:]):
             start += shared_units(prompt[own:], text[context:first])
-            self.doubts["prompt_differs"] += not text.startswith(prompt)
+            self.counts["prompt_differs"] += not text.startswith(prompt)
         elif found < 0:
             return first
         return start if found < 0 else max(start, found + len(header))
@@ -197,7 +197,7 @@ class Finder:
             if is_strict and not is_thinking:
                 raise Unrenderable(f"does not print {self._named(part)}{_ADVICE}")
             is_dropped = True
-        self.doubts["dropped_thinking"] += is_dropped
+        self.counts["dropped_thinking"] += is_dropped
 
     def _named(self, part: int) -> str:
         number, kind = self._marked.parts[part]

@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from dasktok.chat.documents import Message, OverLimit, Span, Unrenderable
-from dasktok.chat.sandbox import OUTPUT, Output, Sandbox, Untraceable, Watched, budget, loop_and_tail
+from dasktok.chat.documents import Message, Span, TemplateLimit, Unrenderable
+from dasktok.chat.sandbox import OUTPUT, Rendering, Sandbox, Untraceable, Watched, budget, loop_and_tail
 from dasktok.core.arrays import running_total
 
 Variables = Mapping[str, Any]  # a row's own, `tools` among them
@@ -56,7 +56,7 @@ class ChatTemplate:
         if self._traced and variables.keys() <= {"tools"}:
             loop, tails = self._traced
             with unless_refused(), contextlib.suppress(Untraceable):  # a real rendering will tell whose fault it is
-                output = self._run(loop, Watched(messages, output := Output()), variables, False, output)
+                output = self._run(loop, Watched(messages, output := Rendering()), variables, False, output)
                 text, ends = output.text, output.ends()
                 ends[len(messages)] = len(text)
 
@@ -68,16 +68,21 @@ class ChatTemplate:
         return prefix
 
     def _run(
-        self, template: jinja2.Template, messages: Any, variables: Variables, prompt: bool, output: Output | None = None
-    ) -> Output:
-        output = output or Output()
+        self,
+        template: jinja2.Template,
+        messages: Any,
+        variables: Variables,
+        prompt: bool,
+        output: Rendering | None = None,
+    ) -> Rendering:
+        output = output or Rendering()
         values = {**self._variables, **variables, "messages": messages, "add_generation_prompt": prompt, OUTPUT: output}
         try:
             output.pieces.extend(template.root_render_func(template.new_context(values, shared=True)))
-        except OverLimit:
+        except TemplateLimit:
             raise
         except (MemoryError, OverflowError):
-            raise OverLimit("needs more memory than there is") from None
+            raise TemplateLimit("needs more memory than there is") from None
         except Exception as error:  # a template can meet any of Python's errors
             raise Unrenderable(f"fails on it: {str(error)[:300].rstrip('.')}") from None
         budget.get().hold(sum(map(len, output.pieces)))
@@ -89,7 +94,7 @@ def unless_refused() -> Iterator[None]:
     """Ignore the template's refusal within the block. An error for passing a limit is still raised."""
     try:
         yield
-    except OverLimit:
+    except TemplateLimit:
         raise
     except Unrenderable:
         pass

@@ -35,7 +35,7 @@ MOST_OPEN, MOST_OPEN_WITH_ROWS = 2048, 128
 
 
 @dataclass
-class Snapshot:
+class ReplacementCheck:
     """Notices when an open dataset is replaced, by checking its manifest after each read.
 
     Publishing removes the manifest first.
@@ -114,11 +114,11 @@ class Dataset:
         location: Location,
         report: Report | None = None,
         tokenizer: str | None = None,
-        snapshot: Snapshot | None = None,
+        snapshot: ReplacementCheck | None = None,
     ) -> None:
         self.report = report
         self._location, self._tokenizer = location, tokenizer
-        self._access, self._snapshot = current_access(), snapshot or Snapshot(location)
+        self._access, self._replacement = current_access(), snapshot or ReplacementCheck(location)
         self._files: dict[int, TokenFile] = {}
         extents: list[Any] = [
             location.output(stem) or self._read(0, lambda file: file.index.extent) for stem in location.stems
@@ -235,7 +235,7 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A data loader's process maps the files for itself. Of the account, only `storage_options` goes along.
-        return _unpickled, (self._access.given, self._location, self.report, self._tokenizer, self._snapshot)
+        return _unpickled, (self._access.given, self._location, self.report, self._tokenizer, self._replacement)
 
     def _find(self, document: SupportsIndex) -> tuple[int, int]:
         """Which file holds a document, and its number there."""
@@ -335,7 +335,7 @@ class Dataset:
 
         Every read of a token file happens in such a block.
         """
-        with self._access.applied(), self._snapshot.unchanged():
+        with self._access.applied(), self._replacement.unchanged():
             yield
 
     def _file(self, number: int) -> TokenFile:

@@ -53,7 +53,7 @@ class Found(Shown):
 
 
 @dataclass(frozen=True)
-class Tally:
+class SearchCounts:
     """What a search found in one range of documents."""
 
     count: int
@@ -84,7 +84,7 @@ class Search:
         cuts = (data.document_at(data.tokens * number // count) for number in range(1, count if data.tokens else 0))
         return list(itertools.pairwise(sorted({0, *cuts, len(data)})))
 
-    def tally(self, start: int, stop: int, checkpoint: Callable[[], None] = lambda: None) -> Tally:
+    def tally(self, start: int, stop: int, checkpoint: Callable[[], None] = lambda: None) -> SearchCounts:
         count, documents, first = 0, 0, list[int]()
         for before, bounds, ids in self.data._joined(start, stop, RUN_TOKENS):
             checkpoint()
@@ -92,7 +92,7 @@ class Search:
                 count, documents = count + times, documents + 1
                 if len(first) < self.limit:
                     first.append(before + number)
-        return Tally(count, documents, first)
+        return SearchCounts(count, documents, first)
 
     def _in_texts(self, ids: NDArray[np.integer], bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
         counts = (self.data.decode(own).count(self.phrase) for own in np.split(ids, bounds[1:-1]))
@@ -107,7 +107,7 @@ class Search:
                 yield number, times
             at = end
 
-    def found(self, tallies: Sequence[Tally]) -> Found:
+    def found(self, tallies: Sequence[SearchCounts]) -> Found:
         hits = (hit for tally in tallies for document in tally.first for hit in self._hits(document))
         totals = sum(each.count for each in tallies), sum(each.documents for each in tallies)
         return Found(self.phrase, *totals, list(itertools.islice(hits, self.limit)))

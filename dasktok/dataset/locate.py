@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats import FORMATS, Format, Portion, Vocabulary
+from dasktok.formats import FORMATS, Format, Vocabulary, WeightedDataset
 from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, File, Manifest, Output, beside, read_manifest
 from dasktok.formats.output import ANY_ENDING, OWN_STEM, file_endings
 from dasktok.options import OPTIONS, suggestion
@@ -77,14 +77,14 @@ class Location:
         is_known = self.manifest and self.manifest.recipe.get("fingerprint")
         return Recipe.from_stored(self.manifest.recipe) if self.manifest and is_known else None
 
-    def portion(self, tokens: int) -> Portion:
+    def portion(self, tokens: int) -> WeightedDataset:
         """The dataset's entry in a trainer's config. `tokens` is the total, for a file that has no manifest."""
         by_stem = {stem: own.tokens if (own := self.output(stem)) else tokens for stem in self.stems}
         column, split = next(iter(self.parts()), (None, None))
         valid = {
             stem: own.tokens for stem, own in self._outputs.items() if (own.column, own.split) == (column, "valid")
         }
-        return Portion(self.prefix, by_stem, split=split, valid_tokens=valid if split == "train" else {})
+        return WeightedDataset(self.prefix, by_stem, split=split, valid_tokens=valid if split == "train" else {})
 
     def needs_manifest(self, what: str) -> Manifest:
         if not self.manifest:

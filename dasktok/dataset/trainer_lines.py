@@ -8,7 +8,7 @@ import numpy as np
 
 from dasktok.core.stored import hashed
 from dasktok.dataset.locate import Location
-from dasktok.formats import Handover, Portion
+from dasktok.formats import TrainerInputs, WeightedDataset
 from dasktok.formats.base import existing
 from dasktok.tokenizers.folder import FOLDER_ENDING, has_folder, pretrained_name
 
@@ -16,13 +16,13 @@ LENGTHS_AT_ONCE = 1 << 20
 
 
 def trainer_lines(
-    parts: Sequence[Location], portions: Sequence[Portion], dtype: np.dtype
+    parts: Sequence[Location], portions: Sequence[WeightedDataset], dtype: np.dtype
 ) -> tuple[dict[str, str], str]:
     """Return each trainer's lines, with the main trainer first, and the part of its lines that names the files."""
     first = parts[0]
     longest = functools.cache(lambda: max(map(_longest, parts, portions)))
     content = hashed(list(map(_content, parts, portions)))[:16]
-    given = Handover(list(map(_described, parts, portions)), dtype, content, longest)
+    given = TrainerInputs(list(map(_described, parts, portions)), dtype, content, longest)
     if manifest := first.manifest:
         recipe = first.recipe
         given = replace(
@@ -41,20 +41,20 @@ def trainer_lines(
     return first.format.trainer_lines(given), first.format.trainer_config(given)
 
 
-def _described(part: Location, portion: Portion) -> Portion:
+def _described(part: Location, portion: WeightedDataset) -> WeightedDataset:
     if not (manifest := part.manifest):
         return portion
     return replace(portion, shuffled=bool(manifest.options.get("shuffle")), tokenizer=manifest.recipe.get("tokenizer"))
 
 
-def _content(part: Location, portion: Portion) -> object:
+def _content(part: Location, portion: WeightedDataset) -> object:
     """The files' checksums, or for another tool's files, the versions that the store gives them."""
     if part.manifest:
         return list(portion.tokens), [(file.name, file.size, file.crc32) for file in part.manifest.files]
     return [existing(stem + part.format.data_ending) for stem in part.stems]
 
 
-def _longest(part: Location, portion: Portion) -> int:
+def _longest(part: Location, portion: WeightedDataset) -> int:
     if part.manifest and (limit := part.manifest.options.get("max_length")):
         return int(limit)
     longest = 1

@@ -5,7 +5,18 @@ To add a format, write a module here that ends in `FORMAT = ...`, and add its na
 
 from importlib import import_module
 
-from dasktok.formats.base import Content, Entries, Extent, Format, Handover, Index, Inputs, Listed, Portion, Vocabulary
+from dasktok.formats.base import (
+    Content,
+    Entries,
+    Extent,
+    Format,
+    Index,
+    Inputs,
+    Listed,
+    TrainerInputs,
+    Vocabulary,
+    WeightedDataset,
+)
 from dasktok.formats.rows import RowFormat, Rows
 from dasktok.options.groups import OUTPUT_FORMATS
 
@@ -15,14 +26,14 @@ __all__ = [
     "Entries",
     "Extent",
     "Format",
-    "Handover",
     "Index",
     "Inputs",
     "Listed",
-    "Portion",
     "RowFormat",
     "Rows",
+    "TrainerInputs",
     "Vocabulary",
+    "WeightedDataset",
 ]
 
 FORMATS: dict[str, Format] = {

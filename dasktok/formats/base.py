@@ -71,7 +71,7 @@ class BareIds:
 
 
 @dataclass(frozen=True)
-class Portion:
+class WeightedDataset:
     """A dataset as a trainer is given it."""
 
     name: str
@@ -89,10 +89,10 @@ class Portion:
 
 
 @dataclass(frozen=True)
-class Handover:
+class TrainerInputs:
     """One dataset, or those of a blend. From `options` on, another tool's files leave the fields unset."""
 
-    portions: Sequence[Portion]
+    portions: Sequence[WeightedDataset]
     dtype: np.dtype
     content_hash: str  # changes whenever a file does, so a trainer's cache that is named by it is never stale
     longest: Callable[[], int]  # a length that no document exceeds. It may read every index
@@ -130,8 +130,7 @@ class Handover:
         return folder if folder.startswith("/") else f"tokenizer-{self.content_hash}"
 
     def needs_tokenizer_copy(self) -> list[str]:
-        """Return a comment for the trainer's lines if `transformers` cannot load the tokenizer's folder from its store.
-        """
+        """Return a comment for the trainer's lines if `transformers` cannot load the tokenizer's folder from its store."""
         if not self.tokenizer_folder or self.tokenizer == self.tokenizer_folder:
             return []
         return [f"# First copy the folder {python_quoted(self.tokenizer_folder)} to {self.tokenizer}."]
@@ -293,7 +292,7 @@ class Format(abc.ABC):
         """
         return ()
 
-    def obstacle(self, given: Handover) -> str | None:
+    def obstacle(self, given: TrainerInputs) -> str | None:
         """Return why the trainer cannot read these datasets as they are and what to do, or None if it can."""
         if given.portions[1:] and not self.blends:
             return "This format's trainers read one dataset. Join these with `dasktok merge`, which takes --weights."
@@ -302,10 +301,10 @@ class Format(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         """Return the lines that give these datasets to each trainer, with the main trainer first."""
 
-    def trainer_config(self, given: Handover) -> str:
+    def trainer_config(self, given: TrainerInputs) -> str:
         """Return the part of the main trainer's lines that names the files, or all of them."""
         return next(iter(self.trainer_lines(given).values()))
 

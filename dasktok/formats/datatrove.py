@@ -19,7 +19,7 @@ from dasktok.formats.base import (
     Entries,
     Extent,
     Format,
-    Handover,
+    TrainerInputs,
     Vocabulary,
     existing,
     folder_of,
@@ -55,7 +55,7 @@ class Datatrove(Format):
         metadata = f"{tokenizer}|{dtype.itemsize}\n{extent.tokens}\n{humanize.metric(extent.tokens, unit='T')}"
         return {".ds.index": sections[0], ".ds.metadata": [metadata.encode()]}
 
-    def obstacle(self, given: Handover) -> str | None:
+    def obstacle(self, given: TrainerInputs) -> str | None:
         for portion in given.portions:
             folder = folder_of(next(iter(portion.tokens)))
             for entry in store_for(folder).glob(f"{glob.escape(folder)}/*.ds"):
@@ -67,7 +67,7 @@ class Datatrove(Format):
                     )
         return super().obstacle(given)
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         lines = [*given.needs_copy("nanotron", "s3"), *given.needs_tokenizer_copy()]
         if given.scheme == "s3":
             lines.append("# Run it with FORCE_UPDATE_CACHE_S3=1, or it may use its list of an earlier dataset's files.")
@@ -78,7 +78,7 @@ class Datatrove(Format):
             lines.append(f"tokenizer_name: {yaml_quoted(given.tokenizer)}" if given.tokenizer else unknown)
         return {"nanotron": "\n".join(lines)}
 
-    def trainer_config(self, given: Handover) -> str:
+    def trainer_config(self, given: TrainerInputs) -> str:
         portions, dtype = given.portions, given.dtype
         lines = ["dataset_folder:"]
         for portion in portions:

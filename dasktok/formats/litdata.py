@@ -14,7 +14,7 @@ import numpy as np
 
 from dasktok.core.markup import shell_quoted
 from dasktok.core.stored import hashed
-from dasktok.formats.base import BareIds, Handover, Listed, folder_of, side_folder
+from dasktok.formats.base import BareIds, Listed, TrainerInputs, folder_of, side_folder
 from dasktok.formats.rows import RowFormat, Rows, offsets_header
 from dasktok.stores import store_for
 
@@ -64,7 +64,7 @@ class Litdata(RowFormat):
         items = int.from_bytes(store_for(url).read_exactly(url, 0, 4), "little")
         return BareIds(stem, self.data_ending, dtype, 4 * (items + 2))
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         folder, lines = folder_of(given.stems[0]), given.needs_copy("litgpt", "s3", "gs")
         if given.valid_stems:
             flags = f"{shell_quoted(folder_of(folder))} --data.split_names '[train, val]'"

@@ -11,7 +11,7 @@ import numpy as np
 
 from dasktok.core.markup import shell_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import BareIds, Extent, Handover, file_pattern
+from dasktok.formats.base import BareIds, Extent, TrainerInputs, file_pattern
 from dasktok.formats.rows import EndsFormat, unsigned_type
 from dasktok.stores import store_for
 
@@ -53,7 +53,7 @@ class Llmc(EndsFormat):
     def open_data(self, stem: str, dtype: np.dtype) -> BareIds:
         return BareIds(stem, self.data_ending, dtype, HEADER.size)
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         (portion,), is_gpt2 = given.portions, given.dtype.itemsize == 2
         size = given.vocab_size or (GPT2_IDS if is_gpt2 else LLAMA_3_IDS)
         if size > GPT2_IDS if is_gpt2 else size != LLAMA_3_IDS:

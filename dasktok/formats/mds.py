@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dasktok.core.arrays import running_total
 from dasktok.core.markup import yaml_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Handover, Listed, check_size, folder_of, side_folder
+from dasktok.formats.base import Listed, TrainerInputs, check_size, folder_of, side_folder
 from dasktok.formats.rows import INT32, RowFormat, Rows, offsets_header, read_offsets
 from dasktok.stores import store_for
 
@@ -70,7 +70,7 @@ class Mds(RowFormat):
     def open_data(self, stem: str, dtype: np.dtype) -> "MdsData":
         return MdsData(stem + self.data_ending)
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         lines = given.needs_copy("llm-foundry", "s3", "gs")
         if not given.pack_length:
             lines.append(

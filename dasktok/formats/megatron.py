@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from dasktok.core.arrays import running_total
 from dasktok.core.markup import shell_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Content, Entries, Extent, Format, Handover, Portion, Vocabulary
+from dasktok.formats.base import Content, Entries, Extent, Format, TrainerInputs, Vocabulary, WeightedDataset
 from dasktok.options import as_flags
 from dasktok.stores import store_for
 
@@ -68,10 +68,10 @@ class Megatron(Format):
             f"holds {extent.sequences:,} sequences, and Megatron numbers them with 32 bits: add --tokens-per-file.",
         )
 
-    def obstacle(self, given: Handover) -> str | None:
+    def obstacle(self, given: TrainerInputs) -> str | None:
         return None  # it blends, and has a flag for a held-out side alone
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         flags = [self.trainer_config(given)]
         if flags[0].startswith("--data-path"):  # Megatron refuses --split beside the paths of each side
             flags.append("--split 100,0,0 --eval-iters 0")
@@ -86,7 +86,7 @@ class Megatron(Format):
             flags.append(f"--no-mmap-bin-files --object-storage-cache-path {cache}")
         return {"Megatron": "\n".join([*given.needs_copy("Megatron", "s3"), " \\\n".join(flags)])}
 
-    def trainer_config(self, given: Handover) -> str:
+    def trainer_config(self, given: TrainerInputs) -> str:
         portions = given.portions
         if all(portion.split == "valid" for portion in portions):
             return _weighted_paths("--valid-data-path", portions)
@@ -99,7 +99,7 @@ class Megatron(Format):
         return MegatronIndex(stem + ".idx")
 
 
-def _tokenizer_flags(given: Handover) -> str:
+def _tokenizer_flags(given: TrainerInputs) -> str:
     options = dict(given.options)
     if not options.get("tokenizer_type") and given.pretrained and not options.get("eod_token"):
         options |= {"tokenizer_type": "HuggingFaceTokenizer", "tokenizer": given.pretrained}
@@ -115,7 +115,7 @@ def _tokenizer_flags(given: Handover) -> str:
     return " ".join(as_flags(name, value) for name, value in values.items() if value or type(value) is int)
 
 
-def _weighted_paths(flag: str, portions: Sequence[Portion]) -> str:
+def _weighted_paths(flag: str, portions: Sequence[WeightedDataset]) -> str:
     whole, items = sum(portion.total for portion in portions), []
     for portion in portions:
         share = portion.share or (portion.total / whole if portions[1:] else None)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.core.markup import python_quoted
-from dasktok.formats.base import Handover, file_pattern
+from dasktok.formats.base import TrainerInputs, file_pattern
 from dasktok.formats.parquet import Parquet
 from dasktok.formats.rows import INT32, Rows
 
@@ -43,7 +43,7 @@ class MegatronBridge(Parquet):
     def mask_of(self, values: NDArray) -> NDArray[np.bool_]:
         return np.roll(values, 1) != 0  # each document ends with a 0
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         lines = given.needs_copy("Megatron-Bridge")
         if not given.pack_length:
             lines.append("# Each row is one document. To fill the rows, run `dasktok merge --pack --max-length N`.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from dasktok.core.markup import shell_quoted
 from dasktok.errors import UsageError
-from dasktok.formats.base import Handover, Listed, folder_of
+from dasktok.formats.base import Listed, TrainerInputs, folder_of
 from dasktok.formats.rows import EndsFormat
 
 GPT2_IDS = 50_257
@@ -37,7 +37,7 @@ class Nanogpt(EndsFormat):
         # With no such file, nanoGPT assumes GPT-2's vocabulary, and its sample.py decodes by that.
         return {} if vocab_size in (0, GPT2_IDS) else {"meta.pkl": pickle.dumps({"vocab_size": vocab_size}, 2)}
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         if not given.valid_stems:
             return {"nanoGPT": "# nanoGPT cannot run without a val.bin. Tokenize with --validation 0.005 to make one."}
         line = f"python train.py {shell_quoted('--dataset=' + folder_of(given.stems[0]))}"

@@ -20,7 +20,17 @@ import numpy as np
 
 from dasktok.core.markup import python_quoted, yaml_quoted
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats.base import MASK_ENDING, Content, Entries, Extent, Format, Handover, Portion, Vocabulary, existing
+from dasktok.formats.base import (
+    MASK_ENDING,
+    Content,
+    Entries,
+    Extent,
+    Format,
+    TrainerInputs,
+    Vocabulary,
+    WeightedDataset,
+    existing,
+)
 from dasktok.formats.origins import BLOCK
 from dasktok.formats.rows import EndsIndex, bounds_of, packed_ends, unsigned_type
 from dasktok.stores import Entry, store_for
@@ -60,7 +70,7 @@ class Olmo(Format):
     ) -> Mapping[str, Content]:
         return dict(zip(self.index_endings, sections, strict=True))
 
-    def obstacle(self, given: Handover) -> str | None:
+    def obstacle(self, given: TrainerInputs) -> str | None:
         if not _repeats(given.portions) and (given.masked or not all(each.shuffled for each in given.portions)):
             return (
                 f"Listing each file up to {MOST_REPEATS} times cannot give these shares. "
@@ -68,7 +78,7 @@ class Olmo(Format):
             )
         return super().obstacle(given)
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         if given.masked:
             return {"OLMo-core": _packed_dataset(given)}
         lines = [*given.needs_copy("OLMo", "s3", "gs", "r2", "weka", "http", "https"), self.trainer_config(given)]
@@ -81,7 +91,7 @@ class Olmo(Format):
             lines.append(f"# The tokenizer: {{{name}vocab_size: {given.vocab_size}, eos_token_id: {given.eod_id}}}")
         return {"OLMo, OLMo-core": "\n".join(lines)}
 
-    def trainer_config(self, given: Handover) -> str:
+    def trainer_config(self, given: TrainerInputs) -> str:
         if given.masked:
             return _packed_dataset(given)
         portions, dtype = given.portions, given.dtype
@@ -121,7 +131,7 @@ class Olmo(Format):
         return EndsIndex((listed or data).url, lambda at, length: ends[at : at + length], len(ends), data)
 
 
-def _packed_dataset(given: Handover) -> str:
+def _packed_dataset(given: TrainerInputs) -> str:
     repeats = _repeats(given.portions)
     train = [stem for portion, times in zip(given.portions, repeats, strict=True) for stem in [*portion.tokens] * times]
     lines = [
@@ -145,7 +155,7 @@ def _packed_dataset(given: Handover) -> str:
     return "\n".join(lines)
 
 
-def _work_dir(given: Handover) -> str:
+def _work_dir(given: TrainerInputs) -> str:
     """Name a cache folder by the dataset's content.
 
     OLMo-core finds its cached indexes by the files' names and sizes alone.
@@ -153,7 +163,7 @@ def _work_dir(given: Handover) -> str:
     return f"olmo-cache/{given.content_hash}"
 
 
-def _repeats(portions: Sequence[Portion]) -> list[int]:
+def _repeats(portions: Sequence[WeightedDataset]) -> list[int]:
     """How often a list of paths, which has no weights, names each dataset. It is empty if no list gives the shares."""
     if not portions[0].share:
         return [1] * len(portions)
@@ -166,7 +176,7 @@ def _repeats(portions: Sequence[Portion]) -> list[int]:
     return []
 
 
-def _shares_note(portions: Sequence[Portion], repeats: Sequence[int]) -> list[str]:
+def _shares_note(portions: Sequence[WeightedDataset], repeats: Sequence[int]) -> list[str]:
     sizes = [portion.total * times for portion, times in zip(portions, repeats, strict=True)]
     shares = ", ".join(f"{size / sum(sizes):.1%}" for size in sizes)
     return [f"# A paths list has no weights. These repeats give the shares {shares}."] if portions[0].share else []

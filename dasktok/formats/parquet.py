@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dasktok.core.arrays import IGNORED, running_total
 from dasktok.core.markup import python_quoted, yaml_quoted
 from dasktok.errors import DatasetError
-from dasktok.formats.base import Handover, existing, file_pattern
+from dasktok.formats.base import TrainerInputs, existing, file_pattern
 from dasktok.formats.rows import INT32, RowFormat, Rows
 from dasktok.stores import store_for
 from dasktok.stores.base import RangeFile
@@ -83,12 +83,12 @@ class Parquet(RowFormat):
     def open_data(self, stem: str, dtype: np.dtype) -> "ParquetData":
         return ParquetData(stem + self.data_ending, self)
 
-    def obstacle(self, given: Handover) -> str | None:
+    def obstacle(self, given: TrainerInputs) -> str | None:
         if given.portions[1:] and given.portions[0].share:
             return "These trainers give files no weights. Mix the datasets with `dasktok merge --weights`."
         return super().obstacle(given)
 
-    def trainer_lines(self, given: Handover) -> dict[str, str]:
+    def trainer_lines(self, given: TrainerInputs) -> dict[str, str]:
         sides = {
             "train": [each.tokens for each in given.portions],
             "validation": [each.valid_tokens for each in given.portions if each.valid_tokens],

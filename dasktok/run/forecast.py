@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from dasktok.chat.documents import doubts
+from dasktok.chat.documents import chat_warnings
 from dasktok.core.markup import Shown
 from dasktok.core.units import counted, readable_count, readable_size, readable_time
 from dasktok.errors import TokenizerError
@@ -87,8 +87,8 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
     source, spec, shuffle = prepared.source, prepared.output, prepared.job.selection.shuffle
     found = sample(prepared)
     found.warnings.warn()
-    for doubt in doubts(found.changes.notes):
-        log.warning("In a sample of the input: %s", doubt)
+    for warning in chat_warnings(found.changes.notes):
+        log.warning("In a sample of the input: %s", warning)
     _warn_of_empty_sides(found, prepared)
     first = found.first_document
     first_ids = first[fields.ids(0)].tolist() if first else []

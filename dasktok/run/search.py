@@ -5,7 +5,7 @@ import dataclasses
 import logging
 from typing import Any
 
-from dasktok.dataset.find import Found, Search, Tally
+from dasktok.dataset.find import Found, Search, SearchCounts
 from dasktok.display.tracker import Tracker
 from dasktok.options import ClusterOptions
 from dasktok.stores import Access, Settings, current_access
@@ -55,7 +55,7 @@ def _without_secrets(search: Search) -> Search:
     return dataclasses.replace(search, data=data)
 
 
-def _tally(search: Search, start: int, stop: int) -> Tally:
+def _tally(search: Search, start: int, stop: int) -> SearchCounts:
     from dasktok.clusters.tasks import checkpoint
 
     search.data._access = current_access()

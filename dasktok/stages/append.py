@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dasktok.chat.documents import doubts
+from dasktok.chat.documents import chat_warnings
 from dasktok.core.arrays import running_total
 from dasktok.core.stored import fingerprint
 from dasktok.core.units import counted
@@ -141,9 +141,9 @@ class Append(Tokenize):
             for each in new.shards
         ]
         ledger = old.ledger.as_one("tokenize") + new.ledger.as_one("tokenize")
-        of_parts = (*doubts(old.ledger.changes.notes), *doubts(new.ledger.changes.notes))
+        of_parts = (*chat_warnings(old.ledger.changes.notes), *chat_warnings(new.ledger.changes.notes))
         others = (each for each in (*self.manifest.warnings, *new.provenance.warnings) if each not in of_parts)
-        warnings = (*dict.fromkeys(others), *doubts(ledger.changes.notes))
+        warnings = (*dict.fromkeys(others), *chat_warnings(ledger.changes.notes))
         return replace(
             new,
             shards=[*old.shards, *following],

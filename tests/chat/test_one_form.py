@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dasktok.chat.documents import Chat
-from dasktok.chat.rows import rows_of
+from dasktok.chat.rows import row_renderer
 from dasktok.sources import InputFile, ReadOptions, Span, read
 from dasktok.sources.conversations import conversation
 from dasktok.sources.values import RowProblem
@@ -122,7 +122,7 @@ def write(path, row):
 
 
 def documents(cell):
-    return rows_of(CHAT).documents(cell, Counter())
+    return row_renderer(CHAT).documents(cell, Counter())
 
 
 @given(conversations(), st.data())

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dasktok.chat import renderer, sandbox, targets
-from dasktok.chat.documents import Chat, OutOfTime, OverLimit, Unrenderable
-from dasktok.chat.rows import Rows, rows_of
+from dasktok.chat.documents import Chat, OutOfTime, TemplateLimit, Unrenderable
+from dasktok.chat.rows import RowRenderer, row_renderer
 from dasktok.errors import UsageError
 from dasktok.sources.conversations import conversation
 from tests.support.conversations import CALL, CHATML, REWRITING, SAYINGS, TAGGED, TOOL, said, shipped_templates
@@ -44,7 +44,7 @@ def chat_with(source, train_on="assistant", **more):
 def documents(source, messages, tools=None, **more):
     """Each document's targets, and the counts for warnings."""
     row, doubts = conversation({"messages": messages, "tools": tools}, None), Counter()
-    found = rows_of(chat_with(source, **more)).documents(row, doubts)
+    found = row_renderer(chat_with(source, **more)).documents(row, doubts)
     return [[each.text[start:stop] for start, stop in each.spans] for each in found], +doubts
 
 
@@ -121,7 +121,7 @@ def test_a_row_that_breaks_a_law_is_refused_with_the_part(source, messages, reas
 def test_a_fault_in_finding_the_spans_is_caught(monkeypatch):
     monkeypatch.setattr(targets.Finder, "_start", lambda *_: 0)
     with pytest.raises(Unrenderable, match="makes a target of the content of message 1"):
-        Rows(chat_with(CHATML)).documents(conversation({"messages": said("a", "b")}, None), Counter())
+        RowRenderer(chat_with(CHATML)).documents(conversation({"messages": said("a", "b")}, None), Counter())
 
 
 def test_an_answer_that_is_context_is_no_target_under_any_option():
@@ -163,16 +163,16 @@ ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% 
 def test_a_template_past_a_limit_is_refused_before_any_row(source, monkeypatch):
     monkeypatch.setattr(sandbox, "MOST_ROUNDS", 64 * 500)
     with pytest.raises(UsageError, match=r"Even for a short conversation, the chat template (goes|makes)"):
-        Rows(chat_with(source + CHATML))
+        RowRenderer(chat_with(source + CHATML))
 
 
 def test_a_row_past_a_limit_is_a_bad_row(monkeypatch):
     monkeypatch.setattr(sandbox, "MOST_ROUNDS", 64 * 5000)
     looping = "{% if messages[0].content == 'loop' %}" + ENDLESS + "{% endif %}" + CHATML
-    with pytest.raises(OverLimit, match="rounds of its loops"):
+    with pytest.raises(TemplateLimit, match="rounds of its loops"):
         documents(looping, said("loop", "b"))
     assert len(documents(REWRITING, said(*"ab" * 256))[0]) == 256
-    with pytest.raises(OverLimit, match=r"more than 256 documents.*--train-on last"):
+    with pytest.raises(TemplateLimit, match=r"more than 256 documents.*--train-on last"):
         documents(REWRITING, said(*"ab" * 2000))
     assert len(documents(REWRITING, said(*"ab" * 2000), train_on="last")[0]) == 1
     assert len(documents(CHATML, said(*"ab" * 2000))[0][0]) == 2000

@@ -20,7 +20,6 @@ from dasktok.engines.fast.splitting import (
     O200K,
     PROBED,
     Cuts,
-    Split,
     automata,
     code_points,
     probed_text,
@@ -97,7 +96,9 @@ def of_ranks(library: Tiktoken) -> Tables:
         if (left := ranks.get(token[:cut])) is not None and (right := ranks.get(token[cut:])) is not None
     ]
     values = _model(ranks, merges, id_width([*ranks.values(), *settings.special_tokens.values()]), ignore_merges=True)
-    values |= automata([Split(pattern)], _matching_in_tiktoken, BYTE_CHARACTERS) | _CUTS_OF_RANKS[pattern].for_frame()
+    values |= (
+        automata([SplitPattern(pattern)], _matching_in_tiktoken, BYTE_CHARACTERS) | _CUTS_OF_RANKS[pattern].for_frame()
+    )
     # To cl100k's pattern, the text also ends before each special token.
     values |= added_tokens(
         dict.fromkeys(library.matched_tokens, FOR_REFERENCE) if is_cl100k else library.matched_tokens
@@ -127,8 +128,8 @@ def _model(tokens: Mapping[bytes, int], merges: Sequence[Any], width: int, ignor
     return values
 
 
-def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[Split], Cuts]:
-    gpt_2 = Split(patterns.GPT_2)
+def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[SplitPattern], Cuts]:
+    gpt_2 = SplitPattern(patterns.GPT_2)
     match (pre_tokenizer or {}).get("pretokenizers", [pre_tokenizer]):
         case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
             return [gpt_2], GPT_2
@@ -136,7 +137,7 @@ def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[Split], Cuts]:
             {"type": "Digits", "individual_digits": singly},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
         ]:
-            return [Split(_DIGIT if singly else f"{_DIGIT}+"), gpt_2], DIGITS_APART
+            return [SplitPattern(_DIGIT if singly else f"{_DIGIT}+"), gpt_2], DIGITS_APART
         case [
             {"type": "Punctuation", "behavior": "Contiguous"},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
@@ -148,15 +149,20 @@ def _splits(pre_tokenizer: dict[str, Any] | None) -> tuple[list[Split], Cuts]:
                 "invert": False,
             },
         ]:
-            return [Split(f"{_PUNCTUATION}+"), gpt_2, Split(f"{_DIGIT}+", True), Split(threes, True)], FALCON
+            return [
+                SplitPattern(f"{_PUNCTUATION}+"),
+                gpt_2,
+                SplitPattern(f"{_DIGIT}+", True),
+                SplitPattern(threes, True),
+            ], FALCON
         case [*steps, {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}]:
             if steps == [patterns.as_split(each) for each in patterns.DEEPSEEK_V3]:
-                return list(map(Split, patterns.DEEPSEEK_V3)), DEEPSEEK
+                return list(map(SplitPattern, patterns.DEEPSEEK_V3)), DEEPSEEK
             for pattern, cutting in _CUTS.items():
                 # These patterns match every character, so nothing is left to remove.
                 isolating = patterns.as_split(pattern)
                 if steps in ([isolating], [isolating | {"behavior": "Removed", "invert": True}]):
-                    return [Split(pattern)], cutting
+                    return [SplitPattern(pattern)], cutting
     known = ", ".join(["GPT-2", "StarCoder2", "Falcon", "DeepSeek V3", *PATTERNS])
     raise NotSupported(f"its pre-tokenizer is not that of {known}")
 

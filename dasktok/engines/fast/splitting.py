@@ -102,7 +102,7 @@ def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
-def automata(splits: Sequence[Split], matching: Matching, byte_characters: Sequence[int]) -> dict[str, Any]:
+def automata(splits: Sequence[SplitPattern], matching: Matching, byte_characters: Sequence[int]) -> dict[str, Any]:
     """The frame's values for these patterns. Code points that every atom treats alike share a symbol."""
     atoms: dict[str, int] = {}
     patterns = [_alternatives(_TOKEN.findall(each.pattern)[::-1], atoms, False) for each in splits]

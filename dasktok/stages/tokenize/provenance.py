@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from dasktok.chat.documents import doubts
+from dasktok.chat.documents import chat_warnings
 from dasktok.core.ledger import Ledger
 from dasktok.core.units import counted
 from dasktok.errors import BrokenLaw, InputError
@@ -83,7 +83,7 @@ def provenance_of(
             *prepared.separator_warnings(prepared.tokenizer.recipe),
             *of_readers,
             *tokens.messages().values(),
-            *doubts(ledger.changes.notes),
+            *chat_warnings(ledger.changes.notes),
         ),
         listing=source.listing,
         chat={"template": prepared.chat.fingerprint, "time": prepared.chat.now} if prepared.chat else None,

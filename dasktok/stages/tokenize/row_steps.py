@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.chat.documents import Chat, OutOfTime, Rendered, Unrenderable
-from dasktok.chat.rows import rows_of
+from dasktok.chat.rows import row_renderer
 from dasktok.core.arrays import Cell, Tokens
 from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder, Splitter, UnencodableText
@@ -30,7 +30,7 @@ def render_rows(
     rows: list[list[Rendered]] = []
     bad: dict[int, Unrenderable] = {}
     doubts: Counter[str] = Counter()
-    documents = rows_of(chat).documents
+    documents = row_renderer(chat).documents
     for cell in cells:
         try:
             rows.append(documents(str(cell), doubts))

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from dasktok.core.ledger import Changes, Ledger
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats import Content, Format, Handover, Listed, Portion
+from dasktok.formats import Content, Format, Listed, TrainerInputs, WeightedDataset
 from dasktok.formats.manifest import ENDING, TOKENIZER_ENDING, Column, File, Manifest, Output
 from dasktok.formats.output import OutputSpec
 from dasktok.stages.base import Runtime
@@ -38,8 +38,8 @@ def check_nothing_crosses(output: OutputSpec, outputs: Sequence[Output], vocab_s
     for column in output.columns:
         own = {_plain(each.stem): each.tokens for each in outputs if each.column == column}
         train, valid = ({stem: own[stem] for stem in own if stem in side} for side in (training, held_out))
-        given = Handover(
-            [Portion(_plain(output.base), train, split=output.splits[0], valid_tokens=valid)],
+        given = TrainerInputs(
+            [WeightedDataset(_plain(output.base), train, split=output.splits[0], valid_tokens=valid)],
             output.dtype,
             content_hash="0",
             longest=lambda: 1,
