@@ -114,11 +114,11 @@ class Dataset:
         location: Location,
         report: Report | None = None,
         tokenizer: str | None = None,
-        snapshot: ReplacementCheck | None = None,
+        replacement: ReplacementCheck | None = None,
     ) -> None:
         self.report = report
         self._location, self._tokenizer = location, tokenizer
-        self._access, self._replacement = current_access(), snapshot or ReplacementCheck(location)
+        self._access, self._replacement = current_access(), replacement or ReplacementCheck(location)
         self._files: dict[int, TokenFile] = {}
         extents: list[Any] = [
             location.output(stem) or self._read(0, lambda file: file.index.extent) for stem in location.stems

@@ -130,7 +130,7 @@ class TrainerInputs:
         return folder if folder.startswith("/") else f"tokenizer-{self.content_hash}"
 
     def needs_tokenizer_copy(self) -> list[str]:
-        """Return a comment for the trainer's lines if `transformers` cannot load the tokenizer's folder from its store."""
+        """Return a comment for the trainer if `transformers` cannot load the tokenizer's folder from its store."""
         if not self.tokenizer_folder or self.tokenizer == self.tokenizer_folder:
             return []
         return [f"# First copy the folder {python_quoted(self.tokenizer_folder)} to {self.tokenizer}."]

@@ -12,6 +12,7 @@ import numpy as np
 from dasktok.core.arrays import Texts
 from dasktok.engines.engine import NotSupported
 from dasktok.engines.fast.splitting import (
+    SplitPattern,
     DEEPSEEK,
     DIGITS_APART,
     FALCON,

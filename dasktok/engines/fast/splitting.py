@@ -87,7 +87,7 @@ def unjoined(joins: NDArray[np.uint8]) -> Cuts:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitPattern:
     """A pattern that splits a text. Each match is a word, and so is each gap between two."""
 
     pattern: str
