@@ -9,11 +9,12 @@ import msgspec
 
 from dasktok.errors import TokenizerError, UsageError
 from dasktok.options import TextOptions
-from dasktok.tokenizers import files, null, original_bert, patterns
+from dasktok.tokenizers import files, original_bert, patterns
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.library import Opened
 from dasktok.tokenizers.pretrained import import_transformers
 from dasktok.tokenizers.sentencepiece_model import SentencePiece, Settings
+from dasktok.tokenizers.specs import LARGEST_SIZE, Null
 
 _BERT_DIFFERENCE = ("[CLS] and [SEP] around each text", "no [CLS] or [SEP], and a new [EOS] as the end token")
 # Where the two differ: what the newest does, and what the old one did.
@@ -144,13 +145,13 @@ def _tiktoken(options: TextOptions) -> Opened:
 
 
 def _null(options: TextOptions) -> Opened:
-    if not options.vocab_size or options.vocab_size > null.LARGEST_SIZE:
-        raise UsageError(f"NullTokenizer needs a --vocab-size, of at most {null.LARGEST_SIZE:,}.")
+    if not options.vocab_size or options.vocab_size > LARGEST_SIZE:
+        raise UsageError(f"NullTokenizer needs a --vocab-size, of at most {LARGEST_SIZE:,}.")
     size = options.vocab_size + 1 if options.legacy_tokenizer else options.vocab_size
     end = size - 1 if options.null_tokenizer_eod_id is None else options.null_tokenizer_eod_id
     if end >= size:
         raise UsageError(f"--null-tokenizer-eod-id {end} is outside the vocabulary. Raise --vocab-size above it.")
-    return Opened(null.Null(size), str(end))
+    return Opened(Null(size), str(end))
 
 
 # Each gives an Opened, or a tokenizer of `transformers`. HuggingFaceTokenizer is the same as no type.

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dasktok.chat import renderer, sandbox, targets
+from dasktok.chat import rows as renderer
+from dasktok.chat import sandbox, targets
 from dasktok.chat.documents import Chat, OutOfTime, TemplateLimit, Unrenderable
 from dasktok.chat.rows import RowRenderer, row_renderer
 from dasktok.errors import UsageError

@@ -12,7 +12,6 @@ import numpy as np
 from dasktok.core.arrays import Texts
 from dasktok.engines.engine import NotSupported
 from dasktok.engines.fast.splitting import (
-    SplitPattern,
     DEEPSEEK,
     DIGITS_APART,
     FALCON,
@@ -21,6 +20,7 @@ from dasktok.engines.fast.splitting import (
     O200K,
     PROBED,
     Cuts,
+    SplitPattern,
     automata,
     code_points,
     probed_text,
