@@ -76,7 +76,7 @@ READER_FAULTS = {
         "json", json_rows, "add_rows", lambda real, to, rows, at, *more, **kw: real(to, rows[1:], at[1:], *more, **kw)
     ),
     "a record is passed over": ("csv", delimited.Table, "rows", without_first),
-    "a record is not parsed": ("csv", delimited, "records", without_first),
+    "a record is not parsed": ("csv", delimited.Table, "_records", without_first),
     "a line of text": ("txt", text, "_add", lambda real, to, data, line, how: line and real(to, data, line, how)),
     "a table's row": ("arrow", arrow, "_add", lambda real, to, table, reading: real(to, table.slice(1), reading)),
     "a row group": ("parquet", parquet, "_record_batches", without_first),

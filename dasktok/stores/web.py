@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import aiohttp
 import certifi
-import huggingface_hub  # which loads its parts only when they are used
 from fsspec.asyn import get_loop, sync
 from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
@@ -154,14 +153,18 @@ def body_chunks(read: Callable[[int], Awaitable[bytes]], close: Callable[[], Any
 
 class Hub(ReadOnly):
     def __init__(self, settings: Settings) -> None:
+        from huggingface_hub import constants  # only here, as the bucket stores import this module too
+
         super().__init__(settings)
         named = {name.removeprefix("HF_").lower(): value for name, value in settings.variables.items()}
-        options = {"endpoint": huggingface_hub.constants.ENDPOINT, **settings.configured, **named, **settings.given}
+        options = {"endpoint": constants.ENDPOINT, **settings.configured, **named, **settings.given}
         self.endpoint, self.token = options["endpoint"].rstrip("/"), options.get("token")
         self._downloads = _Downloads(self.endpoint, self.token, settings.withheld)
 
     def _connect(self, signed: bool) -> Any:
-        return huggingface_hub.HfFileSystem(endpoint=self.endpoint, token=self.token)
+        from huggingface_hub import HfFileSystem
+
+        return HfFileSystem(endpoint=self.endpoint, token=self.token)
 
     def _failure(self, what: str, url: str, error: Exception) -> Exception | None:
         if isinstance(error, FileNotFoundError) and not RateLimited.behind(error):
@@ -169,6 +172,8 @@ class Hub(ReadOnly):
         return RateLimited.behind(error) or super()._failure(what, url, error)
 
     def pinned(self, url: str) -> str:
+        from huggingface_hub import HfApi, constants
+
         require_online(url)
         if _PINNED.fullmatch(url) or url.startswith("hf://buckets/"):
             return url
@@ -177,11 +182,11 @@ class Hub(ReadOnly):
         except Missing:
             return url
         api, which = (
-            huggingface_hub.HfApi(self.endpoint, self.token),
+            HfApi(self.endpoint, self.token),
             {"repo_type": place.repo_type, "revision": place.revision},
         )
         info = self._ask("look up", url, lambda _: api.repo_info(place.repo_id, **which))
-        kind = huggingface_hub.constants.REPO_TYPES_URL_PREFIXES.get(place.repo_type, "")
+        kind = constants.REPO_TYPES_URL_PREFIXES.get(place.repo_type, "")
         return f"hf://{kind}{place.repo_id}@{info.sha}/{place.path_in_repo}".rstrip("/")
 
     def _fetch(self, url: str, start: int, stop: int | None, chunk: int) -> Iterator[bytes]:
@@ -222,7 +227,9 @@ class _Downloads(Web):
 
 
 def require_online(what: str) -> None:
-    if huggingface_hub.constants.HF_HUB_OFFLINE:
+    from huggingface_hub import constants
+
+    if constants.HF_HUB_OFFLINE:
         raise StoreError(
             f"--input {what} is neither on this machine nor staged, and HF_HUB_OFFLINE is set. Where there is a "
             "network, run `dasktok stage` with the same flags and without that variable."

@@ -17,7 +17,6 @@ from dasktok.sources.batches import BATCH_BYTES, MAX_ROW_BYTES, TOO_BIG, Batcher
 from dasktok.sources.content import Content, owned_blocks, split_lines
 from dasktok.sources.files import Span, named_as_json_lines
 from dasktok.sources.readers import is_json_lines, json_rows
-from dasktok.sources.readers.json_rows import decode_carefully, scan
 from dasktok.sources.values import ABSENT, RowProblem, lookup, paths_of
 
 _STRING_BODY = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -160,7 +159,7 @@ def _read_lines(content: Content, span: Span, reading: ReadOptions) -> Iterator[
         return
     batcher.usual_keys = json_rows.keys_by_column(lambda: chain.from_iterable(split_lines(content.again().whole())))
     for block in owned_blocks(content, span):
-        if (scanned := scan(block, reading)) and json_rows.add_scanned(batcher, scanned, line, reading):
+        if (scanned := json_rows.scan(block, reading)) and json_rows.add_scanned(batcher, scanned, line, reading):
             line += scanned.lines_read
         else:
             batcher.found += len(lines := block.lines())
@@ -347,7 +346,7 @@ class _TableSearch:
 
     def _has_column(self, item: bytes) -> bool:
         with suppress(RowProblem):
-            return lookup(decode_carefully(item, ReadOptions(())), self._reading.columns[0]) is not ABSENT
+            return lookup(json_rows.decode_carefully(item, ReadOptions(())), self._reading.columns[0]) is not ABSENT
         return False
 
 
