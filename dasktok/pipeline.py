@@ -21,8 +21,7 @@ from dasktok.options import Job
 from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, Graphs, MiddleStage, Runtime, Stage, chained
 from dasktok.stages.count import Count
-from dasktok.stages.dedup import Dedup
-from dasktok.stages.holdout import Holdout
+from dasktok.stages.dedup import Dedup, Holdout
 from dasktok.stages.limit import Cut, Limit
 from dasktok.stages.load.stage import Load
 from dasktok.stages.mix import Mix

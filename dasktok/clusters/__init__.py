@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dasktok.clusters.base import Cluster
-from dasktok.clusters.existing import Existing
-from dasktok.clusters.local import Local
+from dasktok.clusters.local import Existing, Local
 from dasktok.display import view
 from dasktok.errors import UsageError
 from dasktok.options import ClusterOptions, suggestion

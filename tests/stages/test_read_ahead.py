@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from dasktok.stages.tokenize.batches import read_ahead
+from dasktok.stages.tokenize.chunks import read_ahead
 
 
 def test_items_and_then_the_error_arrive_in_order():

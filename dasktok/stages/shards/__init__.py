@@ -4,9 +4,14 @@ from dasktok.stages.shards.documents import Documents, joined
 from dasktok.stages.shards.shard import (
     Blob,
     Damaged,
+    Pair,
     PlacedShard,
     Record,
     Shard,
+    ShardSet,
+    numbered_through,
+    pairs,
+    read_pair,
     read_piece,
     record_url,
     recorded,
@@ -15,7 +20,6 @@ from dasktok.stages.shards.shard import (
     write_blob,
     write_shards,
 )
-from dasktok.stages.shards.shard_set import Pair, ShardSet, numbered_through, pairs, read_pair
 
 __all__ = [
     "Blob",

@@ -24,16 +24,20 @@ from dasktok.engines import Encoder
 from dasktok.sources import BadRow, RowBatch, Skipped, Span
 from dasktok.stages.shards import Damaged, Documents, Record, Shard, fields, recorded, write_shards
 from dasktok.stages.split import text_hashes
-from dasktok.stages.tokenize.batches import (
+from dasktok.stages.tokenize.chunks import (
+    Chunk,
+    First,
     Measured,
+    NumberedBatch,
+    TaskConfig,
     as_one,
     batches_of,
+    blank_rows,
     gathered,
     needs_unpacking,
     read_ahead,
     write_spools,
 )
-from dasktok.stages.tokenize.chunks import Chunk, First, NumberedBatch, TaskConfig, blank_rows
 from dasktok.stages.tokenize.decontaminate import Hit
 from dasktok.stages.tokenize.lists import HITS, SKIPPED, write_list
 from dasktok.stages.tokenize.row_steps import Made
