@@ -17,8 +17,8 @@ from dasktok.core.arrays import Tokens
 from dasktok.core.ledger import Changes, Ledger
 from dasktok.display.events import Reporter
 from dasktok.display.figures import Effort
-from dasktok.stages.shards import Documents, Record, Shard, fields, write_shards
-from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
+from dasktok.stages.shards import Documents, Shard, TaskRecord, fields, write_shards
+from dasktok.stages.tokenize.chunks import Chunk, TokenizeConfig
 from dasktok.stages.tokenize.stats import Counts, Stats
 
 FILE_BYTES = 250_000_000
@@ -31,7 +31,7 @@ def small_shard(folder: str, task: int) -> Shard:
     return write_shards(folder, task, [Documents.of([Tokens(ones.astype("<u2"), ones, ones)], others)])[0]
 
 
-def idle_task(config: TaskConfig, chunk: Chunk, batches: Any) -> Record:
+def idle_task(config: TokenizeConfig, chunk: Chunk, batches: Any) -> TaskRecord:
     reporter = Reporter(config.run_id, chunk.name, config.report_seconds)
     reporter.advance(Effort(FILE_BYTES), DOCUMENTS, DOCUMENTS)
     reporter.send()
@@ -39,7 +39,7 @@ def idle_task(config: TaskConfig, chunk: Chunk, batches: Any) -> Record:
     counts = Counts(chunk.partition.index, FILE_BYTES, DOCUMENTS, DOCUMENTS, numbered=DOCUMENTS, **each)
     shard = small_shard(config.folder, chunk.partition.index)
     ledger = Ledger.of("read", DOCUMENTS, DOCUMENTS, Changes()).then("encode", DOCUMENTS, Changes())
-    return Record(chunk.name, config.run_id, Stats(config.engine, ledger, (counts,)), (shard,))
+    return TaskRecord(chunk.name, config.run_id, Stats(config.engine, ledger, (counts,)), (shard,))
 
 
 def main(folder: str, partitions: int, tokenizer: str) -> None:

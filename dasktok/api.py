@@ -87,7 +87,7 @@ def submit(
     tracker = Tracker(job.output.prefix)
 
     def work() -> Dataset:
-        with spelling(for_python), workers_for(job, client) as workers:
+        with spelling(for_python), workers_for(job.addresses, job.cluster.kind, client) as workers:
             return _dataset(run_job(job, tracker, workers, python_input))
 
     with accessing(storage_options, job.addresses):

@@ -16,7 +16,7 @@ from typing import Any
 import dask.bag as db
 from dask.delayed import Delayed
 
-from dasktok.clusters.tasks import step
+from dasktok.clusters.tasks import delayed_task
 from dasktok.options import Job
 from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, Graphs, MiddleStage, Runtime, Stage, chained
@@ -29,7 +29,7 @@ from dasktok.stages.pack import Pack
 from dasktok.stages.shards import ShardSet
 from dasktok.stages.shuffle import Shuffle
 from dasktok.stages.split import Split
-from dasktok.stages.tokenize.chunks import Chunk, TaskConfig
+from dasktok.stages.tokenize.chunks import Chunk, TokenizeConfig
 from dasktok.stages.tokenize.prepare import Loading, Prepared
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stages.tokenize.task import encode_chunks, store_chunk
@@ -42,17 +42,17 @@ from dasktok.workspace import Identity, Plan
 MIDDLE_STAGES = (Limit, Dedup, Split, Holdout, Cut, Mix, Shuffle, Count, Pack)
 
 
-def tokenize_graph(config: TaskConfig, chunks: Sequence[Chunk], *in_memory: db.Bag) -> list[Delayed]:
+def tokenize_graph(config: TokenizeConfig, chunks: Sequence[Chunk], *in_memory: db.Bag) -> list[Delayed]:
     """One task for each partition: it reads the rows, encodes them to numpy, and writes shards through fsspec."""
     partitions = db.from_sequence(chunks, partition_size=1)
     tokens = partitions.map_partitions(functools.partial(encode_chunks, config), *in_memory)
     delayed_tokens = tokens.to_delayed(optimize_graph=False)
-    return [step(store_chunk, config, chunk)(own) for chunk, own in zip(chunks, delayed_tokens, strict=True)]
+    return [delayed_task(store_chunk, config, chunk)(own) for chunk, own in zip(chunks, delayed_tokens, strict=True)]
 
 
 def merge_graph(parts: Sequence[tuple[Join, Part]]) -> list[Delayed]:
     """One delayed task for each part of an output file: it joins pieces of shards, or of the index, in the store."""
-    return [step(join_part, join, part)() for join, part in parts]
+    return [delayed_task(join_part, join, part)() for join, part in parts]
 
 
 GRAPHS = Graphs(tokenize_graph, merge_graph)
@@ -73,7 +73,7 @@ class Pipeline:
 
     @property
     def identity(self) -> Identity:
-        """Of the output. Each stage's fingerprint is a hash of the one before, its own options and its version."""
+        """Identify the output. Each stage's fingerprint hashes the previous one, its options and its version."""
         description = dataclasses.replace(self.first.identity.description, options=self.first.recorded_options)
         deciding = [stage for stage in self.stages if stage.options]
         return Identity(functools.reduce(chained, deciding, ""), description, is_in_place=self.first.reads_its_output)
@@ -87,22 +87,24 @@ class Pipeline:
 
     def _names_after(self, stage: Stage) -> list[str]:
         later = self.stages[self.stages.index(stage) + 1 :]
-        return [each.name for each in later if not isinstance(each, Split)]  # which is done while tokenizing
+        return [
+            following.name for following in later if not isinstance(following, Split)
+        ]  # splitting is done while tokenizing
 
-    def run(self, plan: Plan, run: Runtime, fingerprint: str) -> tuple[ShardSet, Written]:
-        middle = [stage for stage in self.middle if stage != Split(plan.validation)]  # tokenizing does that one's work
-        with moving(self.first.output, f"{plan.id} {fingerprint}", run) as mover:
-            before_writing = dataclasses.replace(run, hand_on=mover.add) if mover else run
-            run.tracker.ahead = self._names_after(self.first)
-            shards = self.first.run(plan, run if middle else before_writing)
+    def run(self, plan: Plan, runtime: Runtime, fingerprint: str) -> tuple[ShardSet, Written]:
+        middle = [stage for stage in self.middle if stage != Split(plan.validation)]  # tokenizing has already split
+        with moving(self.first.output, f"{plan.id} {fingerprint}", runtime) as mover:
+            before_writing = dataclasses.replace(runtime, emit_shards=mover.add) if mover else runtime
+            runtime.tracker.ahead = self._names_after(self.first)
+            shards = self.first.run(plan, runtime if middle else before_writing)
             for stage in middle:
-                run.tracker.ahead = self._names_after(stage)
-                after, changes = stage.run(shards, before_writing if stage is middle[-1] else run)
-                if not isinstance(stage, Split):  # which decides the sides
+                runtime.tracker.ahead = self._names_after(stage)
+                after, changes = stage.run(shards, before_writing if stage is middle[-1] else runtime)
+                if not isinstance(stage, Split):  # only Split may move documents between the sides
                     after.check_sides(stage.name, shards)
-                shards = after.booked(stage.name, shards, changes)
-            run.tracker.ahead = ()
-            return shards, self.last.run(shards, run, fingerprint, mover)
+                shards = after.with_ledger_entry(stage.name, shards, changes)
+            runtime.tracker.ahead = ()
+            return shards, self.last.run(shards, runtime, fingerprint, mover)
 
 
 def pipeline_of(job: Job, python_input: Any = None, loading: Loading | None = None) -> Pipeline:

@@ -17,9 +17,9 @@ MOST_ON_A_TERMINAL = 8  # more would scroll the summary out of sight
 
 def tokenize(given: dict[str, Any]) -> int:
     from dasktok.cli.head_start import head_start
-    from dasktok.core.process import Step
+    from dasktok.core.process import SrunStep
 
-    job, step = make_job(translated(given)), Step.here()
+    job, step = make_job(translated(given)), SrunStep.here()
     with contextlib.nullcontext() if step and step.rank else head_start(job) as loading:
         from dasktok.run import launch
 
@@ -37,9 +37,9 @@ def merge(given: dict[str, Any]) -> int:
 def _lead_or_serve(job: Job, run: Callable[[Any], Any]) -> int:
     """Under srun, the first task runs the job, and the others are its workers."""
     from dasktok.clusters.srun import leading, serve
-    from dasktok.core.process import Step
+    from dasktok.core.process import SrunStep
 
-    step = Step.here()
+    step = SrunStep.here()
     as_one_cluster = step if job.cluster.kind == "local" and not job.cluster.detach else None
     if step and step.rank:
         if as_one_cluster:

@@ -19,7 +19,7 @@ __all__ = ["Cluster", "new_cluster", "open_cluster"]
 @contextlib.contextmanager
 def open_cluster(options: ClusterOptions, client: Any = None) -> Iterator[Cluster]:
     """The job's cluster. Within the block, tasks carry the stores' secrets only if that cluster is private."""
-    is_kept = isinstance(client, Cluster)  # by the user
+    is_kept = isinstance(client, Cluster)  # the user keeps it open across runs
     with (
         contextlib.nullcontext(client) if is_kept else contextlib.closing(new_cluster(options, client)) as cluster,
         current_access().bound_for(cluster.is_private).applied(),
@@ -28,7 +28,7 @@ def open_cluster(options: ClusterOptions, client: Any = None) -> Iterator[Cluste
 
 
 def new_cluster(options: ClusterOptions, client: Any = None) -> Cluster:
-    """Nothing is started until it is asked for."""
+    """Make the cluster that the options name. No worker starts until one is requested."""
     if client is not None or ":" in options.kind:
         return Existing(options.kind if client is None else client)
     if options.kind == "local":

@@ -22,7 +22,7 @@ LOOPBACK = "127.0.0.1"
 
 class _Scheduler(Scheduler):
     def start_http_server(self, *arguments: Any, **options: Any) -> None:
-        """The token is in force before the event loop can serve a first request."""
+        """Start the server, and require a token before the event loop can serve a first request."""
         super().start_http_server(*arguments, **options)
         self.dashboard_token = require_token(self.http_server)
 
@@ -49,7 +49,7 @@ def quiet_dask() -> Iterator[None]:
 
 @contextlib.contextmanager
 def leaving_signals_alone() -> Iterator[None]:
-    """For importing dask-jobqueue, which takes over Ctrl-C and so also fails on any thread but the main one."""
+    """Block signal handlers while importing dask-jobqueue, which takes over Ctrl-C and fails off the main thread."""
     real, importer = signal.signal, threading.current_thread()
     signal.signal = lambda *given: None if threading.current_thread() is importer else real(*given)
     try:
@@ -94,7 +94,7 @@ class OwnCluster(SpecCluster):
         super(SpecCluster, self)._update_worker_status(op, msg)
 
     def nannies(self) -> list[Any]:
-        """Unlike `workers`, this includes those that are still starting."""
+        """List the nannies. Unlike `workers`, this includes those that are still starting."""
         return list(self._created)
 
 
@@ -158,23 +158,23 @@ def remove_worker(client: Any, address: str) -> None:
 
 
 def report_status(worker: Any, status: str) -> None:
-    """Tell only the scheduler: a worker that really paused would sit on the tasks that it was already given."""
+    """Report a status to the scheduler only. A worker that really paused would keep the tasks that it was given."""
     worker.batched_send({"op": "worker-status-change", "status": status, "stimulus_id": f"dasktok-{time.time()}"})
 
 
 def close_http_port(worker: Any) -> None:
-    """Dask has no option for this. Called from a preload, it comes before the port has served any request."""
+    """Close the worker's HTTP port, for which Dask has no option. In a preload, it has not yet served a request."""
     worker.services.pop("dashboard").stop()
 
 
 def never_pause(worker: Any) -> None:
-    """A worker holds no results to spill, so one that paused for want of memory would never go on."""
+    """Turn off pausing and spilling. A worker holds no results to spill, so one that paused would never go on."""
     worker.memory_manager.memory_pause_fraction = False
     worker.memory_manager.memory_spill_fraction = False
 
 
 def slow_down_ticks(worker: Any) -> None:
-    """Dask's health checks and profiler would wake a busy core 150 times a second. Only for speed."""
+    """Slow down Dask's health checks and profiler, which would wake a busy core 150 times a second."""
     with contextlib.suppress(AttributeError):
         for name in worker.periodic_callbacks.keys() & {"tick", "profile"}:
             worker.periodic_callbacks[name].callback_time = 200  # ms
@@ -213,7 +213,7 @@ def is_cancelled(worker: Any, key: Any) -> bool:
 
 
 def send_heartbeat(worker: Any) -> None:
-    """From a task's thread."""
+    """Send the worker's heartbeat now. Call it from a task's thread."""
     with contextlib.suppress(TimeoutError):
         asyncio.run_coroutine_threadsafe(worker.heartbeat(), worker.loop.asyncio_loop).result(5)
 
@@ -239,7 +239,7 @@ def worker_views(scheduler: Any) -> list[WorkerView]:
 
 
 def forget_sent_tasks(scheduler: Any) -> None:
-    """For debugging, Dask keeps its last 1,000 messages to each worker, and with them the tasks. Only for memory."""
+    """Save memory by dropping the last 1,000 messages to each worker, which Dask keeps with their tasks."""
     with contextlib.suppress(AttributeError):
         for stream in scheduler.stream_comms.values():
             stream.recent_message_log.clear()

@@ -63,7 +63,7 @@ def detach(job: Job) -> Detached:
 
 
 def _environment(job: Job) -> dict[str, str]:
-    """The options travel as variables: a script is kept by SLURM, and an address may hold a secret."""
+    """Put the job's options in variables, since SLURM keeps the script and an address may hold a secret."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("DASKTOK_")}
     for name, value in job.replace(detach=False, json=False).values().items():
         if value not in (None, ()) and not OPTIONS[name].explicit:

@@ -24,7 +24,7 @@ from distributed import KilledWorker
 
 from dasktok.clusters.base import Cluster
 from dasktok.clusters.dask_internals import fused
-from dasktok.clusters.tasks import SIDE_THREADS, aside, step
+from dasktok.clusters.tasks import BACKGROUND_POOL, delayed_task, run_seceded
 from dasktok.clusters.watchdog import MARK, Stall, Watchdog
 from dasktok.core.units import readable_time
 from dasktok.display.scope import raise_if_cancelled
@@ -49,7 +49,7 @@ class Death:
     task: int
     worker: str
     nanny: str | None
-    crashes_alone: int  # what it counts for, should it prove to be a crash
+    crashes_alone: int  # how many crashes it counts as, if it proves to be a crash
     at: float
 
 
@@ -75,7 +75,7 @@ class WorkerFailures:
         (self._suspects if task in self._crashes_alone else self._cleared).append(task)
 
     def excuse(self, task: int) -> None:
-        """Its worker was ended on purpose."""
+        """Run the task again without suspicion, as its worker was ended on purpose."""
         self._end_trial(task)
         self._cleared.append(task)
 
@@ -104,7 +104,7 @@ class WorkerFailures:
         return next((task for task, crashes in self._crashes_alone.items() if crashes >= CRASHES_ALONE), None)
 
     def _explain(self, worker_of: dict[str | None, str]) -> None:
-        """A worker with no nanny never comes back, so its death has to be taken for a crash."""
+        """Count a death as a crash once its worker is restarted, or at once if it has no nanny to restart it."""
         deaths, self._unexplained = self._unexplained, []
         for death in deaths:
             if death.nanny and worker_of.get(death.nanny, death.worker) == death.worker:
@@ -123,7 +123,7 @@ class Executor:
     cluster: Cluster
     watchdog: Watchdog
     check: Callable[[], None]
-    _sides: list["SideTasks"] = field(default_factory=list)
+    _background: list["BackgroundTasks"] = field(default_factory=list)
     _active: list["_Tasks"] = field(default_factory=list)
 
     def stream(
@@ -146,25 +146,25 @@ class Executor:
                 if done := self._next_done(tasks):
                     yield done
 
-    def beside(self, name: str, function: Callable[..., Any]) -> "SideTasks":
-        return SideTasks(self, name, function)
+    def in_background(self, name: str, function: Callable[..., Any]) -> "BackgroundTasks":
+        return BackgroundTasks(self, name, function)
 
     def _next_done(self, tasks: "_Tasks") -> tuple[int, Any] | None:
-        """One turn of the driver's loop, which also looks after the side tasks."""
+        """Take one turn of the driver's loop, which also collects the background tasks."""
         raise_if_cancelled()
         self.check()
         self.cluster.check()
-        for side in self._sides:
-            side.collect(tasks)
+        for background in self._background:
+            background.collect(tasks)
         return tasks.next_done(PATIENCE_SECONDS)
 
     def calls(
         self, name: str, function: Callable[..., Result], calls: Sequence[tuple], heavy: bool = False
     ) -> Iterator[tuple[int, Result]]:
-        """As `stream`, with one task for each tuple of arguments."""
+        """Like `stream`, with one task for each tuple of arguments."""
 
         def build(window: Sequence[tuple]) -> list[Delayed]:
-            return [step(function, *call)() for call in window]
+            return [delayed_task(function, *call)() for call in window]
 
         return self.stream(name, calls, build, heavy, describe=lambda _: f"a task of the {name} stage")
 
@@ -185,8 +185,8 @@ class Executor:
         return [[results[next(positions)] for _ in group] for group in groups]
 
 
-class SideTasks:
-    """Calls that mostly wait for the store. They go on during other stages, ahead of their tasks and in no slot."""
+class BackgroundTasks:
+    """Calls that mostly wait for the store. They run during other stages, with priority and in no task slot."""
 
     def __init__(self, executor: Executor, name: str, function: Callable[..., Any]) -> None:
         self._executor, self.most_in_flight = executor, 2 * executor.cluster.size
@@ -194,13 +194,13 @@ class SideTasks:
         self._on_done: dict[int, Callable[[Any], None]] = {}
 
         def build(window: Sequence[tuple]) -> list[Delayed]:
-            return [step(aside, function, *call)() for call in window]
+            return [delayed_task(run_seceded, function, *call)() for call in window]
 
         self._tasks = _Tasks(
             executor, name, self._calls, build, 1, self.most_in_flight, None, lambda _: f"a task of the {name} stage"
         )
-        self._tasks.annotations = {"priority": 1, "executor": SIDE_THREADS}
-        executor._sides.append(self)
+        self._tasks.annotations = {"priority": 1, "executor": BACKGROUND_POOL}
+        executor._background.append(self)
 
     def add(self, call: tuple, on_done: Callable[[Any], None]) -> None:
         self._on_done[len(self._calls)] = on_done
@@ -220,7 +220,7 @@ class SideTasks:
         self._on_done.pop(position)(result)
 
     def close(self) -> None:
-        self._executor._sides.remove(self)
+        self._executor._background.remove(self)
         self._tasks.close()
 
 
@@ -356,7 +356,10 @@ class _Tasks(Generic[Item]):
 
 
 async def _fetch(future: Any, outcomes: queue.SimpleQueue[tuple[Key, Any]]) -> None:
-    """Dask's `as_completed` loses a task whose result dies with its worker, and that then fails."""
+    """Queue a future's outcome.
+
+    Dask's `as_completed` loses a task whose result dies with its worker, and then fails.
+    """
     try:
         outcome = await future.client.gather(future, asynchronous=True)
     except (Exception, asyncio.CancelledError) as error:

@@ -121,8 +121,6 @@ def in_process(kind: str, client: Any) -> Iterator[Any]:
         )
 
 
-
-
 class Existing(Cluster):
     def __init__(self, target: Any) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ from dasktok.clusters.base import DEATH_TIMEOUT, WORKER_SETUP, allow_open_files
 from dasktok.clusters.dask_internals import LOOPBACK, QuietNanny, quiet_dask
 from dasktok.clusters.local import local_cluster
 from dasktok.clusters.security import keys_in, throwaway_keys
-from dasktok.core.process import Step
+from dasktok.core.process import SrunStep
 from dasktok.errors import ClusterError
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 @contextlib.contextmanager
-def leading(step: Step, interface: str | None) -> Iterator[Any]:
-    """On rank 0: a client of the ranks' cluster."""
+def leading(step: SrunStep, interface: str | None) -> Iterator[Any]:
+    """Start the ranks' cluster, and yield its client. Only rank 0 calls this."""
     try:
         step.folder.mkdir(0o700)
     except OSError as error:
@@ -67,8 +67,8 @@ def leading(step: Step, interface: str | None) -> Iterator[Any]:
         yield client
 
 
-def serve(step: Step, interface: str | None) -> None:
-    """On every other rank: work until rank 0 is done."""
+def serve(step: SrunStep, interface: str | None) -> None:
+    """Run workers until rank 0 is done. Every other rank calls this."""
     if not _within(MEETING_SECONDS, lambda: step.sees(".")):
         raise ClusterError(f"Rank {step.rank} cannot see {step.folder}. Run in a folder that every node shares.")
     _within(MEETING_SECONDS, lambda: step.sees("scheduler.json") or not step.sees("."))
@@ -82,7 +82,7 @@ def serve(step: Step, interface: str | None) -> None:
         asyncio.run(_run_nannies(step, meeting["address"], keys_in(Path(meeting["keys"])), interface))
 
 
-async def _run_nannies(step: Step, address: str, security: Security, interface: str | None) -> None:
+async def _run_nannies(step: SrunStep, address: str, security: Security, interface: str | None) -> None:
     options = {**WORKER_OPTIONS, "security": security, "interface": interface, "death_timeout": DEATH_TIMEOUT}
     options |= {"nthreads": 1, "dashboard_address": f"{LOOPBACK}:0"}
     nannies = [QuietNanny(address, name=f"srun-{step.rank}-{n}", **options) for n in range(step.cores)]

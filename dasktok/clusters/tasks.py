@@ -22,14 +22,14 @@ from dasktok.stores import with_access
 from dasktok.stores.failures import interruptible
 
 # Seceding takes the thread along, and the usual one holds an engine's word cache. All workers have this pool.
-SIDE_THREADS = "actor"
+BACKGROUND_POOL = "actor"
 
 _running: dict[tuple[str, Any], Heartbeat] = {}  # by worker and key
 log = logging.getLogger(__name__)
 
 
-def step(function: Callable[..., Any], *values: Any) -> Callable[..., Delayed]:
-    """`function` as a delayed with its first arguments bound, which keeps Dask from searching them for collections."""
+def delayed_task(function: Callable[..., Any], *values: Any) -> Callable[..., Delayed]:
+    """Make `function` a delayed with its first arguments bound, so that Dask does not search them for collections."""
     return delayed(functools.partial(_run, with_access(function), *values), name=f"step-{secrets.token_hex(6)}")
 
 
@@ -47,8 +47,8 @@ def _run(function: Callable[..., Any], *values: Any) -> Any:
         _running.pop((worker.address, key), None)
 
 
-def aside(function: Callable[..., Any], *values: Any) -> Any:
-    """Lets the worker begin its next task meanwhile."""
+def run_seceded(function: Callable[..., Any], *values: Any) -> Any:
+    """Call the function outside the worker's task slots, so that the worker can begin its next task."""
     secede()
     return function(*values)
 

@@ -72,7 +72,7 @@ def _survey(metric: str, timeout: float, dask_scheduler: Any) -> tuple[list[Stal
 
 
 class Watchdog:
-    """It looks from a thread of its own, because a frozen worker also blocks every call that goes to all workers."""
+    """Watches for stalls from its own thread, because a frozen worker blocks every call that goes to all workers."""
 
     def __init__(self, cluster: Cluster, tracker: Tracker, timeout: float) -> None:
         self._timeout, self._metric, self._tracker = timeout or math.inf, heartbeat_metric(tracker.run_id), tracker
@@ -125,7 +125,7 @@ class Watchdog:
         self._tracker.report_workers(silences, gone, gone - let_go)
 
     def _replace(self, stall: Stall) -> None:
-        """On a shared cluster, a worker that has someone else's task is left to its owner."""
+        """Replace a stalled worker, unless it has someone else's task on a shared cluster."""
         is_ours = all(isinstance(key, tuple) and key[-1] == MARK for key in stall.assigned)
         if is_ours and stall.address not in self.replaced:
             self.replaced.add(stall.address)

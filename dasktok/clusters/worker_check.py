@@ -86,7 +86,7 @@ class WorkerCheck(WorkerPlugin):
 
 
 def _refresh(path: str) -> None:
-    """Opening a folder makes NFS ask the server whether it has changed."""
+    """Open each folder above the path, which makes NFS ask the server whether it has changed."""
     while os.path.isabs(path) and path != (path := os.path.dirname(path)):
         with contextlib.suppress(OSError):
             os.scandir(path).close()

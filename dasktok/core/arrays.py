@@ -22,7 +22,7 @@ IGNORED = -100  # the label of a token that is no target, as PyTorch's loss has 
 
 @dataclass(frozen=True, eq=False)
 class Texts(Sequence[str]):
-    """`data` is valid UTF-8 within each text, and has SLACK bytes to spare. Any other code can read it as strings."""
+    """Texts as one buffer of valid UTF-8, with SLACK bytes to spare. They also read as a sequence of strings."""
 
     data: NDArray[np.uint8]
     starts: NDArray[np.int64]
@@ -30,7 +30,7 @@ class Texts(Sequence[str]):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Texts":
-        """Raises UnicodeEncodeError for a lone surrogate."""
+        """Pack strings into one buffer. Raises UnicodeEncodeError for a lone surrogate."""
         return texts if isinstance(texts, Texts) else cls.of_bytes(list(map(str.encode, texts)))
 
     @classmethod
@@ -62,7 +62,7 @@ class Texts(Sequence[str]):
         return map(self.data.data.__getitem__, map(slice, self.starts.data, self.stops.data))
 
     def stripped(self) -> "Texts":
-        """As `str.strip` of each. The usual few ASCII spaces go at once, and any other text is decoded."""
+        """Strip each text as `str.strip` does. A few ASCII spaces are cut in bulk, and other texts are decoded."""
         data, starts, stops = self.data, self.starts.copy(), self.stops.copy()
         for _ in range(3):
             starts += _IS_SPACE[data[starts]] & (starts < stops)
@@ -80,7 +80,7 @@ class Texts(Sequence[str]):
 
 @dataclass(frozen=True)
 class Tokens:
-    """A run of documents. A document is zero or more sequences, and a sequence is one or more ids."""
+    """Consecutive documents. A document is zero or more sequences, and a sequence is one or more ids."""
 
     ids: NDArray[np.integer]
     lengths: NDArray[np.int32]  # ids in each sequence
@@ -92,12 +92,12 @@ class Tokens:
 
 
 def are_texts(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
-    """Whether each is one text, as is usual. A loop in Python would cost a tiny document more than its encoding."""
+    """Whether every cell is one text. A loop in Python would cost a tiny document more than its encoding."""
     return isinstance(cells, Texts) or set(map(type, cells)) <= {str}
 
 
 def filled(cells: Sequence[Cell]) -> NDArray[np.bool_]:
-    """False for each that is null, an empty text or an empty list."""
+    """Return a flag for each cell, which is false for null, an empty text or an empty list."""
     return cells.sizes > 0 if isinstance(cells, Texts) else np.fromiter(map(bool, cells), bool, len(cells))
 
 
@@ -106,7 +106,7 @@ def picked(cells: Sequence[Cell], places: NDArray[np.integer]) -> Sequence[Cell]
 
 
 def text_size(cells: Sequence[Any]) -> int:
-    """In UTF-8. An ASCII string knows that it is one, so most need no look at their characters."""
+    """Count the cells' bytes in UTF-8. `str.isascii` is instant, so most texts need not be encoded."""
     if isinstance(cells, Texts):
         return int(cells.sizes.sum())
     try:
@@ -117,7 +117,7 @@ def text_size(cells: Sequence[Any]) -> int:
 
 
 def running_total(counts: NDArray[np.integer] | Sequence[int], start: int = 0) -> NDArray[np.int64]:
-    """The boundaries of back-to-back runs: `start`, then the end of each."""
+    """Return the boundaries of consecutive ranges with these lengths: `start`, then the end of each."""
     bounds = np.empty(len(counts) + 1, np.int64)
     bounds[0] = 0
     np.cumsum(counts, dtype=np.int64, out=bounds[1:])

@@ -33,7 +33,7 @@ LABELS = {
 UNUSED = ("mix", "count", "files", "remainder")  # nothing is wrong with these documents: they were not needed
 NOT_FILTERED = ("bad", "empty")  # a manifest has keys of their own for these
 
-# Notes whose names go on with a dataset's address, a column's name or a key's name.
+# Prefixes of the names of notes. A dataset's address, a column's name or a key's name follows.
 COPIES_OF, LACKING, KEY = "duplicates of ", "rows that lack ", "of those, rows with "
 
 Account = list[tuple[str, int]]  # the first and the last are totals; the others lead from one to the other
@@ -41,14 +41,14 @@ Account = list[tuple[str, int]]  # the first and the last are totals; the others
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """What a step did to the documents that it was given."""
+    """What a stage did to the documents that it was given."""
 
     dropped: Mapping[str, int] = field(default_factory=dict)
     added: Mapping[str, int] = field(default_factory=dict)  # documents beyond the first of their row
     notes: Mapping[str, int] = field(default_factory=dict)  # counts that change no total, such as of truncations
 
     def __add__(self, other: "Changes") -> "Changes":
-        """A count of zero is left out."""
+        """Add the counts by reason, leaving out any that is zero."""
         return Changes(_sum(self.dropped, other.dropped), _sum(self.added, other.added), _sum(self.notes, other.notes))
 
     @property
@@ -57,7 +57,7 @@ class Changes:
 
     @property
     def filtered(self) -> dict[str, int]:
-        """The documents that an option found fault with."""
+        """The counts of documents that a filtering option dropped, by reason."""
         return {name: count for name, count in self.dropped.items() if name not in (*UNUSED, *NOT_FILTERED)}
 
     @property
@@ -98,7 +98,7 @@ class StageCounts:
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
-    """It begins with rows and ends with documents. Each stage takes in what the one before gave out."""
+    """The counts of each stage in order, from rows to documents. Each takes in what the one before gave out."""
 
     stages: tuple[StageCounts, ...] = ()
 
@@ -115,7 +115,7 @@ class Ledger:
         """The ledger of two parts of an input. If they went through different stages, those are summed as one."""
         if not (self.stages and other.stages):
             return self if self.stages else other
-        if [each.stage for each in self.stages] != [each.stage for each in other.stages]:
+        if [counts.stage for counts in self.stages] != [counts.stage for counts in other.stages]:
             return self.as_one("sources") + other.as_one("sources")
         return Ledger(tuple(map(StageCounts.__add__, self.stages, other.stages)))
 
@@ -123,7 +123,7 @@ class Ledger:
         return Ledger((StageCounts(stage, self.came_in, self.went_out, self.changes),))
 
     def leaving(self, documents: int) -> "Ledger":
-        """For another column than the first, which differs only in the empty documents that its files leave out."""
+        """Adapt the ledger to a later column, which differs only in the empty documents that its files leave out."""
         *earlier, last = self.stages
         changes = Changes({"empty": self.went_out - documents + last.changes.dropped.get("empty", 0)})
         others = replace(last.changes, dropped={**last.changes.dropped, "empty": 0})
@@ -139,14 +139,14 @@ class Ledger:
 
     @property
     def changes(self) -> Changes:
-        return sum((each.changes for each in self.stages), Changes())
+        return sum((counts.changes for counts in self.stages), Changes())
 
     @property
     def is_balanced(self) -> bool:
-        return all(each.is_balanced for each in self.stages) and self.as_one("").stages[0].is_balanced
+        return all(counts.is_balanced for counts in self.stages) and self.as_one("").stages[0].is_balanced
 
     def account(self) -> Account:
-        """From the rows that were read, by each reason that changed their number, to the documents."""
+        """List the rows that were read, each reason that changed their number, and the documents kept."""
         changes = self.changes
         steps = {name: -count for name, count in changes.dropped.items()} | dict(changes.added)
         in_order = ((LABELS.get(name, name), steps[name]) for name in sorted(steps, key=[*LABELS, *steps].index))

@@ -17,14 +17,14 @@ _PLAIN = string.ascii_letters + string.digits + "/._-"
 
 
 def shell_quoted(text: str) -> str:
-    """One word of a shell command that can be printed: it has no control character for `printable` to change."""
+    """Quote text as one shell word, with control characters escaped so that it is safe to print."""
     if one_line(text) == text:
         return shlex.quote(text)
     return "$'" + "".join(chr(byte) if chr(byte) in _PLAIN else f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
 
 
 def python_quoted(text: str) -> str:
-    """A Python string that can be printed."""
+    """Quote text as a Python string literal that is safe to print."""
     return f'"{text}"' if text.isprintable() and not {'"', "\\"} & set(text) else repr(text)
 
 
@@ -35,7 +35,7 @@ def yaml_quoted(text: str) -> str:
 
 
 def render(template: str, **values: Any) -> str:
-    """A template's HTML. Every value in it is made printable and escaped."""
+    """Render a template to HTML. Every value in it is made printable and escaped."""
     return _environment().get_template(template).render(values)
 
 

@@ -18,7 +18,7 @@ class Order:
     total: int
 
     def positions(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Where the documents with these numbers go."""
+        """Return the shuffled position of each document number."""
         positions = self._permuted(numbers.astype(np.uint64))
         outside = np.flatnonzero(positions >= self.total)
         while len(outside):  # the network permutes a power of four; walking on until back in range permutes the range

@@ -1,4 +1,4 @@
-"""This process: the signals that stop it, its rank in an `srun` step, and its tasks' signs of life.
+"""This process: the signals that stop it, its rank in an `srun` step, and its tasks' heartbeats.
 
 It imports nothing heavy.
 """
@@ -20,7 +20,7 @@ BUSY_SHARE, BUSY_SECONDS = 0.1, 5.0  # more of a core than an idle worker takes,
 
 
 @dataclass(frozen=True)
-class Step:
+class SrunStep:
     rank: int
     ranks: int
     cores: int  # for each rank
@@ -28,7 +28,7 @@ class Step:
 
     @classmethod
     def here(cls) -> Self | None:
-        """None for a process that runs alone, though it may have inherited a step's variables."""
+        """Return this process's step, or None if it runs alone, even with variables inherited from a step."""
         given = os.environ
         if int(given.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or _is_in_interactive_shell() or _is_in_batch_script():
             return None
@@ -37,7 +37,7 @@ class Step:
         return cls(int(given["SLURM_PROCID"]), int(given["SLURM_STEP_NUM_TASKS"]), cores, Path(name).absolute())
 
     def sees(self, name: str) -> bool:
-        """Listing the folder, unlike asking for the file, is not answered from NFS's memory of its absence."""
+        """Whether the file is in the step's folder. It lists the folder, as NFS caches that a file was absent."""
         try:
             return self.folder.name in os.listdir(self.folder.parent) and name in (".", *os.listdir(self.folder))
         except OSError:
@@ -57,7 +57,7 @@ def _is_in_interactive_shell() -> bool:
 
 
 def _is_in_batch_script() -> bool:
-    """A script that was submitted from within a step keeps that step's variables. SLURM's own process knows better."""
+    """Whether this is a batch script. One submitted from a step keeps its variables, so ask SLURM's process."""
     import psutil
 
     with contextlib.suppress(psutil.Error, KeyError, AttributeError):
@@ -66,7 +66,7 @@ def _is_in_batch_script() -> bool:
 
 
 class Heartbeat:
-    """The task's threads write it, and the worker's heartbeat reads it. `flush` sends a heartbeat at once."""
+    """A task's progress, which its threads write and the worker's heartbeat reads. `flush` sends it at once."""
 
     def __init__(self, flush: Callable[[], None] = lambda: None) -> None:
         self.in_user_code = False
@@ -88,7 +88,7 @@ class Heartbeat:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        """For a wait that has a time limit of its own."""
+        """Mark a wait that has its own time limit, so that it does not count as a stall."""
         self._waits.append(None)
         try:
             yield
@@ -97,7 +97,7 @@ class Heartbeat:
             self.beat()
 
     def read(self) -> tuple[str, bool, float, float]:
-        """The task's place, whether in user code, its seconds without progress, and those that its step may take."""
+        """Return the task's place, whether it is in user code, its idle seconds, and the seconds it is allowed."""
         now = time.monotonic(), time.process_time()
         seconds, computed = now[0] - self._moved[0], now[1] - self._moved[1]
         # dasktok's own code always comes to an end. A transform may loop, so there only a new row is progress.
@@ -113,7 +113,7 @@ _current_heartbeat: ContextVar[Heartbeat] = ContextVar("dasktok_heartbeat")
 
 
 def current_heartbeat() -> Heartbeat:
-    """That of the task at hand. Outside a task, one that nobody reads."""
+    """Return the current task's heartbeat. Outside a task, return one that nobody reads."""
     return _current_heartbeat.get(_UNREAD)
 
 

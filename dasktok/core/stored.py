@@ -27,7 +27,7 @@ def hashed(value: object) -> str:
 
 
 def fingerprint(*values: object) -> str:
-    """A hash of anything that can be stored. Work is found by it, so it can never change."""
+    """Hash any values that can be stored. Earlier work is found by this hash, so it must never change."""
     return hashed(values)
 
 

@@ -44,5 +44,5 @@ def readable_time(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 file`, `2,048 files`."""
+    """Format a count with its noun, such as `1 file` or `2,048 files`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -35,7 +35,7 @@ NEED_A_STORE = "shuffle", "count", "validation", "decontaminate", "dedup", "dedu
 
 
 @dataclass(frozen=True)
-class Texts:
+class TextRows:
     """Some rows of one range. `rows` and `skipped` count from 0 at the range's first row."""
 
     range: ByteRange
@@ -58,8 +58,8 @@ class TokenArrays:
 
 
 @dataclass(frozen=True)
-class Partition:
-    """What one task reads. Every row of the input belongs to exactly one."""
+class BagPartition:
+    """An item of `dasktok.partitions`: what one task reads. Every row of the input belongs to exactly one."""
 
     index: int
     ranges: tuple[ByteRange, ...]
@@ -67,10 +67,10 @@ class Partition:
     _reading: ReadOptions = field(repr=False)
     _access: Access = field(default_factory=current_access, repr=False, compare=False)
 
-    def read(self) -> list[Texts]:
+    def read(self) -> list[TextRows]:
         with self._access.applied():
             return [
-                Texts(
+                TextRows(
                     _range(span),
                     *_rows(span, batch),
                     dict(zip(self._reading.columns, map(list, batch.cells), strict=True)),
@@ -108,7 +108,7 @@ def _bag(prepared: Prepared) -> Any:
     if refused := [as_flag(name) for name in NEED_A_STORE if given[name]]:
         raise UsageError(f"A bag holds rows in the input's order, and stores nothing: {refused[0]} is for tokenize.")
     cuts = sources.partition(source, partition_size(prepared.job.cluster.partition_size, source.size, CPU_COUNT))
-    items = [Partition(cut.index, tuple(map(_range, cut.spans)), cut.spans, reading) for cut in cuts]
+    items = [BagPartition(cut.index, tuple(map(_range, cut.spans)), cut.spans, reading) for cut in cuts]
     return db.from_sequence(items, partition_size=1)
 
 
@@ -127,15 +127,15 @@ def _encoder(recipe: Recipe, engine: str, spec: bytes) -> Encoder:
 
 
 def tokenize(
-    recipe: Recipe, engine: str, steps: RowSteps, partitions: list[Partition], spec: bytes
+    recipe: Recipe, engine: str, steps: RowSteps, partitions: list[BagPartition], spec: bytes
 ) -> list[TokenArrays]:
     encoder, arrays = _encoder(recipe, engine, spec), []
     for partition in partitions:
         for span, texts in partition._batches():
-            made = steps.apply(encoder, span, texts)
-            (rows, skipped), documents = _rows(span, made.batch), made.documents
+            result = steps.apply(encoder, span, texts)
+            (rows, skipped), documents = _rows(span, result.batch), result.documents
             for column, name in enumerate(partition._reading.columns):
                 ids, mask = documents[fields.ids(column)], documents.fields.get(fields.mask(column))
                 offsets = documents.bounds(column)[1]
-                arrays.append(TokenArrays(_range(span), rows[made.places], skipped, name, ids, offsets, mask))
+                arrays.append(TokenArrays(_range(span), rows[result.places], skipped, name, ids, offsets, mask))
     return arrays

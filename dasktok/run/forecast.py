@@ -10,6 +10,8 @@ from dasktok.core.markup import Shown
 from dasktok.core.units import counted, readable_count, readable_size, readable_time
 from dasktok.errors import TokenizerError
 from dasktok.formats import RowFormat
+from dasktok.formats.output import OutputSpec
+from dasktok.options import Job
 from dasktok.stages.limit import splits_late
 from dasktok.stages.shards import fields
 from dasktok.stages.tokenize.estimate import Sample, example, example_lines, sample
@@ -48,7 +50,7 @@ class Forecast(Shown):
     seconds: float
     files: list[str]
     job_script: str | None
-    rows: int = 0  # these three are estimates too
+    rows: int = 0  # this and the next two are estimates too
     rows_matching: int | None = None  # with --where
     validation_tokens: int | None = None
     example: str | None = None  # a conversation, with its targets marked
@@ -89,7 +91,7 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
     found.warnings.warn()
     for warning in chat_warnings(found.changes.notes):
         log.warning("In a sample of the input: %s", warning)
-    _warn_of_empty_sides(found, prepared)
+    _warn_of_empty_sides(found, spec.validation)
     first = found.first_document
     first_ids = first[fields.ids(0)].tolist() if first else []
     spec.check_column_fits(max(found.tokens))
@@ -106,12 +108,12 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
         engine=prepared.tokenizer.engine,
         recipe=prepared.tokenizer.recipe.describe(),
         dtype=spec.dtype.name,
-        first_tokens=_labelled(prepared, first_ids[:SHOWN_TOKENS]),
-        last_tokens=_labelled(prepared, first_ids[-SHOWN_TOKENS:]),
+        first_tokens=_labelled(prepared.tokenizer.spec, first_ids[:SHOWN_TOKENS]),
+        last_tokens=_labelled(prepared.tokenizer.spec, first_ids[-SHOWN_TOKENS:]),
         documents=round(documents),
         tokens=round(sum(found.tokens)),
         output_bytes=round(output),
-        peak_bytes=round(max(output * _copies(prepared), output + spooled)),
+        peak_bytes=round(max(output * _copies(prepared.job, spec), output + spooled)),
         seconds=round(START_SECONDS + seconds, 1),
         files=[name for name in spec.first_names() if not name.endswith(".sources")],
         job_script=job_script,
@@ -122,9 +124,8 @@ def forecast(prepared: Prepared, plan: Plan, workers: int, job_script: str | Non
     )
 
 
-def _copies(prepared: Prepared) -> float:
-    """Of the output, that lie in the store at once. On a disk the merge needs only room for what is on its way."""
-    job, spec = prepared.job, prepared.output
+def _copies(job: Job, spec: OutputSpec) -> float:
+    """Estimate how many copies of the output are stored at once. On a disk, the merge needs little extra room."""
     stages = (
         job.selection.shuffle,
         job.selection.dedup or job.selection.dedup_against,
@@ -135,17 +136,17 @@ def _copies(prepared: Prepared) -> float:
     return 1 + sum(map(bool, stages)) + (0.2 if moves else 1)
 
 
-def _warn_of_empty_sides(found: Sample, prepared: Prepared) -> None:
+def _warn_of_empty_sides(found: Sample, share: float | None) -> None:
     if found.rows and not found.documents:
         log.warning("No row of a sample of the input gives a document, so the output may be empty.")
-    elif (share := prepared.output.validation) and found.documents * min(share, 1 - share) < FEW_DOCUMENTS:
+    elif share and found.documents * min(share, 1 - share) < FEW_DOCUMENTS:
         side, expected = "valid" if share < 0.5 else "train", found.documents * min(share, 1 - share)
         log.warning("--validation %g leaves about %.1f documents for `%s`, which may be empty.", share, expected, side)
 
 
-def _labelled(prepared: Prepared, ids: list[int]) -> list[dict[str, Any]]:
+def _labelled(tokenizer_spec: bytes, ids: list[int]) -> list[dict[str, Any]]:
     try:
-        decoder = Decoder(prepared.tokenizer.spec)
+        decoder = Decoder(tokenizer_spec)
     except TokenizerError:  # it brings its own code, so only the ids are shown
         return [{"id": token, "text": ""} for token in ids]
     return [{"id": token, "text": decoder.decode([token])} for token in ids]

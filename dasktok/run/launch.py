@@ -28,7 +28,7 @@ def run(job: Job, client: Any = None, python_input: Any = None, loading: "Loadin
     with shown(tracker := Tracker(job.output.prefix), job.display.log_interval):
         from dasktok.run.runner import run_job
 
-        with current_access().applied(), workers_for(job, client) as workers:
+        with current_access().applied(), workers_for(job.addresses, job.cluster.kind, client) as workers:
             return run_job(job, tracker, workers, python_input, loading)
 
 
@@ -81,9 +81,9 @@ def accessing(storage_options: StorageOptions, names: Iterable[Any]) -> contextl
     return Access.fixed(storage_options, map(os.fspath, names)).applied()
 
 
-def workers_for(job: Job, client: Any) -> contextlib.AbstractContextManager[Any]:
-    if not any(url.startswith("memory://") for url in job.addresses):
+def workers_for(addresses: Iterable[str], kind: str, client: Any) -> contextlib.AbstractContextManager[Any]:
+    if not any(url.startswith("memory://") for url in addresses):
         return contextlib.nullcontext(client)
     from dasktok.clusters.local import in_process
 
-    return in_process(job.cluster.kind, client)
+    return in_process(kind, client)

@@ -34,7 +34,7 @@ from dasktok.options.job import without_effect
 from dasktok.pipeline import GRAPHS, Pipeline, pipeline_of
 from dasktok.run.forecast import Forecast, forecast
 from dasktok.stages.append import Append
-from dasktok.stages.base import Runtime
+from dasktok.stages.base import FirstStage, Runtime
 from dasktok.stages.shards import ShardSet
 from dasktok.stages.tokenize.prepare import Loading, completed
 from dasktok.stages.tokenize.stage import Tokenize
@@ -55,7 +55,7 @@ Outcome = tuple[Manifest, tuple[int, int] | None]  # with the shards written and
 
 
 def forecast_job(job: Job, client: Any = None, python_input: Any = None) -> Forecast:
-    """What `run_job` would do. What would stop it at the prefix is a warning here."""
+    """Forecast what `run_job` would do. A clash with files at the prefix, which stops a run, is only a warning."""
     job.log_settings()
     pipeline, workspace = pipeline_of(job, python_input), Workspace.at(job.output.prefix)
     warn_of_oddities(job, pipeline, workspace, client)
@@ -93,7 +93,7 @@ def identities(pipeline: Pipeline, standing: Manifest | None) -> tuple[Identity,
 
 
 def _as_stored(output: Identity, standing: Manifest | None) -> Identity:
-    """A dataset is the job's if it has the same description, even if an earlier version hashed that in another way."""
+    """Adopt the fingerprint of a dataset with the same description, which an earlier version hashed in another way."""
     if not standing or standing.has_own_ledger or standing.fingerprint == output.fingerprint:
         return output
     if standing.merged or not output.description.equals(Description.of(standing)):  # a merge's datasets may differ
@@ -118,11 +118,12 @@ def run_job(
         warn_of_oddities(job, pipeline, workspace, client)
         with open_cluster(job.cluster, client) as cluster:
             manifest = standing_manifest(workspace, job.output.overwrite)
-            if not manifest or _redoes(job, pipeline):
+            redoes = _redoes(job.output.overwrite, pipeline.first)
+            if not manifest or redoes:
                 cluster.warm_up()  # the workers start while the tokenizer loads
             output, shards = identities(pipeline, manifest)
             tracker.facts = _facts(job, pipeline)
-            is_done = manifest and not _redoes(job, pipeline) and is_finished(workspace, manifest, output)
+            is_done = manifest and not redoes and is_finished(workspace, manifest, output)
             if manifest and is_done and not workspace.store.list(workspace.folder):
                 log.info("Output     %s is finished already", workspace.prefix)
                 if outdated := " and ".join(map(as_flag, manifest.outdated_options())):
@@ -151,9 +152,9 @@ def _settle(tracker: Tracker, manifest: Manifest) -> None:
     tracker.settle(manifest.documents, manifest.tokens, manifest.bytes_read, manifest.ledger.account())
 
 
-def _redoes(job: Job, pipeline: Pipeline) -> bool:
+def _redoes(overwrite: bool, first: FirstStage) -> bool:
     """Whether the job is done again even if its output stands."""
-    return job.output.overwrite and not pipeline.first.reads_its_output
+    return overwrite and not first.reads_its_output
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class _Run:
         workspace, overwrite = self.lease.workspace, self.job.output.overwrite
         manifest, plan = standing_manifest(workspace, overwrite), saved_plan(workspace, self.shards.fingerprint)
         if manifest and is_finished(workspace, manifest, self.output):
-            if not _redoes(self.job, self.pipeline):
+            if not _redoes(overwrite, self.pipeline.first):
                 # Its run may have been cut off while cleaning up. Unfinished work is left alone.
                 # A merge in place cannot find its plan again, as the datasets are no longer those that it had.
                 has_grown = self.pipeline.first.reads_its_output and workspace.store.stat(workspace.journal)
@@ -201,7 +202,7 @@ class _Run:
         return written.manifest, (shards.written, shards.reused)
 
     def _run_stages(self, plan: Plan, runtime: Runtime) -> tuple[ShardSet, Written]:
-        """Every task checks its own record, so running the whole pipeline again mends whatever was damaged."""
+        """Run the pipeline, and run it again after damage. Each task checks its record, and redoes what is damaged."""
         workspace, attempts = runtime.workspace, 1
         while True:
             try:
@@ -220,7 +221,7 @@ class _Run:
 
     @contextlib.contextmanager
     def _cleaning_up(self) -> Iterator[None]:
-        """After a failure, only what a rerun can use stays. Once the lease is lost, the folder is another run's."""
+        """Clear the work folder, keeping after a failure what a rerun can use. If the lease is lost, touch nothing."""
         workspace = self.lease.workspace
         try:
             yield
@@ -251,7 +252,7 @@ class _Run:
     @contextlib.contextmanager
     def _in_touch_with_workers(self) -> Iterator[None]:
         client, run_id = self.cluster.client, self.tracker.run_id
-        # A few inputs stand for all. One that is not on a disk looks the same from every node.
+        # Workers check a few of the inputs. A file that is not on a disk looks the same from every node.
         on_disk = [file for file in self.pipeline.first.files if os.path.isabs(file.url)]
         inputs = {file.url: file.size for file in on_disk[:: len(on_disk) // 8 + 1]}
         with (

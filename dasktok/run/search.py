@@ -41,14 +41,14 @@ def on_cluster(search: Search, options: ClusterOptions, client: Any, tracker: Tr
             cluster.request(len(ranges))
             tracker.begin("find", len(ranges), "tasks")
             with plugged_in(cluster.client, RunPlugin(tracker.run_id, logging.WARNING)):
-                calls = [(sent, *each) for each in ranges]
+                calls = [(sent, *document_range) for document_range in ranges]
                 executor = Executor(cluster, watchdog, lambda: None)
                 (tallies,) = executor.call_groups("find", _tally, [calls], lambda *_: tracker.advance(1), heavy=True)
     return search.found(tallies)
 
 
 def _without_secrets(search: Search) -> Search:
-    """A pickled dataset holds its `storage_options`."""
+    """Copy the search without secrets, which a pickled dataset would carry in its `storage_options`."""
     data = copy.copy(search.data)
     given = {scheme: Settings(scheme, given=own).without_secrets().given for scheme, own in data._access.given.items()}
     data._access = Access(given)

@@ -38,13 +38,15 @@ PLANNED_WORKERS = 16  # a rerun must cut the dataset in the same places, as it m
 
 
 class Append(Tokenize):
-    """Its result, and so its fingerprint, is that of tokenizing the dataset's input files and then the new ones."""
+    """Appends new files. The result and the fingerprint are those of tokenizing the old files and then the new."""
 
     reads_its_output = True
 
     def __init__(self, job: Job, load: Load, loading: Loading | None) -> None:
         self._load, (self.manifest,) = load, load.survey.manifests
-        prepared = Prepared(job, None, loading, done={unpinned(each.source) for each in self.manifest.inputs})
+        prepared = Prepared(
+            job, None, loading, done={unpinned(input_file.source) for input_file in self.manifest.inputs}
+        )
         self._new = prepared.source.files
         self._old, gone = _as_listed(self.manifest.inputs, prepared.listed.files, self._new)
         self._obstacle = _obstacle(prepared.job, self.manifest)
@@ -61,7 +63,7 @@ class Append(Tokenize):
 
     @classmethod
     def of(cls, job: Job, python_input: Any, loading: Loading | None) -> Self | None:
-        """None without the flag, or without a dataset to append to."""
+        """Return None without `--append`, or if there is no dataset to append to."""
         if not job.output.append:
             return None
         if python_input is not None:
@@ -115,14 +117,18 @@ class Append(Tokenize):
     def _load_plan(self) -> Plan:
         return replace(self._load.plan(PLANNED_WORKERS), id=self._load.identity.fingerprint)
 
-    def run(self, plan: Plan, run: Runtime) -> ShardSet:
+    def run(self, plan: Plan, runtime: Runtime) -> ShardSet:
         log.warning("A trainer's order depends on the dataset's size, so a run under way must keep to a copy of it.")
-        self._load.save_survey(run.workspace)
-        apart = Runtime(run.workspace, run.executor, run.tracker, run.graphs)  # no shard goes straight to the output
+        self._load.save_survey(runtime.workspace)
+        apart = Runtime(
+            runtime.workspace, runtime.executor, runtime.tracker, runtime.graphs
+        )  # no shard goes straight to the output
         shards = super().run(plan, apart)
         if not self._obstacle:
             shards = self._after_the_old(shards, apart)
-        if not (self._job.selection.dedup or self._job.selection.dedup_against):  # which would drop the copies
+        if not (
+            self._job.selection.dedup or self._job.selection.dedup_against
+        ):  # those options drop the copies themselves
             _refuse_copies(shards, len(self._old), apart)
         return shards
 
@@ -130,15 +136,17 @@ class Append(Tokenize):
         old = self._load.run(self._load_plan, apart)
         if self._job.selection.shuffle or self._job.lengths.pack:
             old = self._in_order_of_rows(old, apart)
-        rows, lines = (sum(getattr(each, what) for each in self.manifest.inputs) for what in ("rows", "lines"))
+        rows, lines = (
+            sum(getattr(input_file, what) for input_file in self.manifest.inputs) for what in ("rows", "lines")
+        )
         following = [
             replace(
-                each,
-                rows_before=each.rows_before + rows,
-                lines_before=each.lines_before + lines,
-                numbers_before=each.numbers_before + old.numbered,
+                placed,
+                rows_before=placed.rows_before + rows,
+                lines_before=placed.lines_before + lines,
+                numbers_before=placed.numbers_before + old.numbered,
             )
-            for each in new.shards
+            for placed in new.shards
         ]
         ledger = old.ledger.as_one("tokenize") + new.ledger.as_one("tokenize")
         of_parts = (*chat_warnings(old.ledger.changes.notes), *chat_warnings(new.ledger.changes.notes))
@@ -153,9 +161,11 @@ class Append(Tokenize):
             lists={ending: [*old.lists[ending], *new.lists.get(ending, ())] for ending in LIST_ENDINGS},
         )
 
-    def _in_order_of_rows(self, old: ShardSet, run: Runtime) -> ShardSet:
-        marks, folder = range(self.manifest.rows_read + 1), run.folder(self, old)
-        shards, total = numbered_through(sorted_shards("sort", old.shards, _by_row, marks, folder, run, renumber=True))
+    def _in_order_of_rows(self, old: ShardSet, runtime: Runtime) -> ShardSet:
+        marks, folder = range(self.manifest.rows_read + 1), runtime.folder(self, old)
+        shards, total = numbered_through(
+            sorted_shards("sort", old.shards, _by_row, marks, folder, runtime, renumber=True)
+        )
         return replace(old, shards=shards, numbered=total)
 
 
@@ -163,7 +173,7 @@ def _by_row(documents: Documents) -> Documents:
     return documents | {fields.NUMBER: documents[fields.ROW]}
 
 
-def _refuse_copies(shards: ShardSet, old: int, run: Runtime) -> None:
+def _refuse_copies(shards: ShardSet, old: int, runtime: Runtime) -> None:
     """Refuse a new input file that gave the same documents as one of the first `old`, whatever its name or encoding."""
     inputs = shards.provenance.inputs
     alike = collections.defaultdict(list)
@@ -172,9 +182,9 @@ def _refuse_copies(shards: ShardSet, old: int, run: Runtime) -> None:
     groups = [own for (_, tokens), own in alike.items() if any(tokens) and own[0] < old <= own[-1]]
     if not groups:
         return
-    firsts, hashing = running_total([each.rows for each in inputs]), Hashing("<u4", keeps_empty=False)
+    firsts, hashing = running_total([input_file.rows for input_file in inputs]), Hashing("<u4", keeps_empty=False)
     hashes = collections.defaultdict[int, list[int]](list)
-    for found in run.each("compare", _extreme_hashes, [(pair, firsts, hashing) for pair in pairs(shards.shards)]):
+    for found in runtime.map("compare", _extreme_hashes, [(pair, firsts, hashing) for pair in pairs(shards.shards)]):
         for file, extremes in found.items():
             hashes[file] += extremes
     for group in groups:
@@ -221,7 +231,7 @@ def _check_can_grow(workspace: Workspace, manifest: Manifest) -> None:
 def _as_listed(
     held: Sequence[Input], listed: Sequence[InputFile], new: Sequence[InputFile]
 ) -> tuple[tuple[InputFile, ...], list[str]]:
-    """The dataset's input files as they are now, under their old names, and the names of those that are not listed."""
+    """Return the dataset's input files as they are now, under their old names, and the names no longer listed."""
     now, files, gone = {unpinned(file.name): file for file in listed}, [], []
     marks = {(file.name.rpartition("/")[2], file.size, file.version): file for file in new if file.version}
     for each in held:

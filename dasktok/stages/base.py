@@ -16,8 +16,8 @@ from dasktok.stages.shards import (
     Documents,
     Pair,
     PlacedShard,
-    Record,
     ShardSet,
+    TaskRecord,
     pairs,
     read_pair,
     recorded,
@@ -46,21 +46,21 @@ class Runtime:
     executor: Executor
     tracker: Tracker
     graphs: Graphs
-    # A stage may hand on the shards that it will return, from the very first and in order, as they are recorded.
-    # If writing comes next, it then goes on meanwhile.
-    hand_on: Callable[[Iterable[PlacedShard]], None] = lambda _: None
+    # A stage may pass its output shards to this function as they are recorded, in order and from the first.
+    # If the next stage is the write, it can then start on them at once.
+    emit_shards: Callable[[Iterable[PlacedShard]], None] = lambda _: None
 
     @property
     def id(self) -> str:
         return self.tracker.run_id
 
-    def each(self, name: str, task: Callable[..., T], calls: Sequence[tuple]) -> list[T]:
-        """The task's result for each tuple of arguments, shown as a stage of that name."""
+    def map(self, name: str, task: Callable[..., T], calls: Sequence[tuple]) -> list[T]:
+        """Call `task` on the cluster with each tuple of arguments, showing progress under `name`."""
         self.tracker.begin(name, len(calls), "tasks")
         return self.executor.call_groups(name, task, [calls], lambda *_: self.tracker.advance(1))[0]
 
     def folder(self, stage: "Stage", shards: ShardSet) -> str:
-        """Where a stage keeps what it makes of these shards. A rerun with the same of both finds its records there."""
+        """Name the folder for a stage's work on these shards. A rerun with the same of both finds its records there."""
         return self.workspace.stage(chained(f"{FORMAT_VERSION} {shards.fingerprint}", stage))
 
 
@@ -70,7 +70,7 @@ class Stage(Protocol):
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """All that decides its result, besides the shards that it is given."""
+        """Everything that decides the stage's result, besides the shards that it is given."""
 
 
 def chained(previous: str, stage: Stage) -> str:
@@ -79,29 +79,29 @@ def chained(previous: str, stage: Stage) -> str:
 
 
 class MiddleStage(Stage, Protocol):
-    """From shards to shards. Its class also has `of(job)`, which gives None for a job that does not ask for it."""
+    """A stage from shards to shards. Its class also has `of(job)`, which returns None if the job does not need it."""
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-        """The new shards, and what was dropped or added, as counted where that was done."""
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        """Return the new shards, and the counts of the documents that were dropped or added."""
 
 
 class FirstStage(Stage, Protocol):
-    """It makes the first shards: from text by tokenizing, or from finished datasets."""
+    """The stage that makes the first shards, by tokenizing text or by loading finished datasets."""
 
     @property
     def files(self) -> tuple[InputFile, ...]:
-        """Those that its tasks read."""
+        """The files that the stage's tasks read."""
 
     @property
     def output(self) -> OutputSpec: ...
 
     @property
     def tokenizer(self) -> tuple[Recipe, bytes]:
-        """How its ids come about: the recipe, and the tokenizer's spec."""
+        """The recipe and the tokenizer's spec that make the ids."""
 
     @property
     def identity(self) -> Identity:
-        """Of its shards. It leaves out the options that only choose among them."""
+        """The identity of the stage's shards. It leaves out the options that only choose among them."""
 
     @property
     def recorded_options(self) -> dict[str, Any]:
@@ -121,35 +121,35 @@ class FirstStage(Stage, Protocol):
 
     def most_tasks(self, plan: Plan) -> int: ...
 
-    def run(self, plan: Plan, run: Runtime) -> ShardSet: ...
+    def run(self, plan: Plan, runtime: Runtime) -> ShardSet: ...
 
     def check_unchanged(self) -> None:
         """Raise if its input is no longer what it was at the start."""
 
 
-def map_shards(stage: Stage, change: Change, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-    """New shards with `change` applied, which reports what it drops or adds. The documents are numbered anew."""
+def map_shards(stage: Stage, change: Change, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+    """Apply `change` to every shard, and number the documents anew. `change` reports what it drops or adds."""
     work = [(change, pair) for pair in pairs(shards.shards)]
-    placed, changes = changed_pairs(stage.name, work, run.folder(stage, shards), run)
+    placed, changes = changed_pairs(stage.name, work, runtime.folder(stage, shards), runtime)
     return shards.changed(placed), changes
 
 
 def changed_pairs(
-    name: str, work: Sequence[tuple[Change, Pair]], folder: str, run: Runtime, renumber: bool = True
+    name: str, work: Sequence[tuple[Change, Pair]], folder: str, runtime: Runtime, renumber: bool = True
 ) -> tuple[list[PlacedShard], Changes]:
-    calls = [(change, pair, renumber, folder, number, run.id) for number, (change, pair) in enumerate(work)]
-    return shards_of_tasks(name, _map_task, calls, folder, run, [pair[0].source for _, pair in work])
+    calls = [(change, pair, renumber, folder, number, runtime.id) for number, (change, pair) in enumerate(work)]
+    return shards_of_tasks(name, _map_task, calls, folder, runtime, [pair[0].source for _, pair in work])
 
 
 def shards_of_tasks(
     name: str,
-    task: Callable[..., Record[Changes]],
+    task: Callable[..., TaskRecord[Changes]],
     calls: Sequence[tuple],
     folder: str,
-    run: Runtime,
+    runtime: Runtime,
     sources: Sequence[int] = (),
 ) -> tuple[list[PlacedShard], Changes]:
-    records = run.each(name, task, calls)
+    records = runtime.map(name, task, calls)
     shards = [
         PlacedShard(shard, folder, source=source)
         for record, source in zip(records, sources or [0] * len(records), strict=True)
@@ -158,9 +158,9 @@ def shards_of_tasks(
     return shards, sum((record.stats for record in records), Changes())
 
 
-def _map_task(change: Change, pair: Pair, renumber: bool, folder: str, number: int, run_id: str) -> Record[Changes]:
-    def make() -> Record[Changes]:
+def _map_task(change: Change, pair: Pair, renumber: bool, folder: str, number: int, run_id: str) -> TaskRecord[Changes]:
+    def make() -> TaskRecord[Changes]:
         documents, changes = change(read_pair(pair))
-        return Record(name, run_id, changes, tuple(write_shards(folder, number, [documents], renumber)))
+        return TaskRecord(name, run_id, changes, tuple(write_shards(folder, number, [documents], renumber)))
 
-    return recorded(folder, name := f"{number:06}", Record[Changes], make)
+    return recorded(folder, name := f"{number:06}", TaskRecord[Changes], make)

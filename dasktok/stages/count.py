@@ -1,4 +1,7 @@
-"""`--count`, where only tokenizing tells how many documents a row gives. Otherwise it picks the rows beforehand."""
+"""`--count` as a stage, for jobs in which only tokenizing tells how many documents a row gives.
+
+Other jobs pick their rows beforehand, in `tokenize/chunks.py`, so that they encode no more than they keep.
+"""
 
 import dataclasses
 import functools
@@ -33,16 +36,18 @@ class Count:
     def options(self) -> Mapping[str, Any]:
         return {"count": self.count}
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         """Only the pair in which the count ends is written again."""
         kept, changes, room = list[PlacedShard](), Changes(), self.count
         for pair in pairs(shards.shards):
-            size = sum(each.shard.extents[0].documents - (not self.keeps_empty) * each.shard.empty[0] for each in pair)
+            size = sum(
+                placed.shard.extents[0].documents - (not self.keeps_empty) * placed.shard.empty[0] for placed in pair
+            )
             if size <= room:
                 kept += pair
             elif room > 0:
                 work = [(functools.partial(self._first, room), pair)]
-                first, changes = changed_pairs(self.name, work, run.folder(self, shards), run, renumber=False)
+                first, changes = changed_pairs(self.name, work, runtime.folder(self, shards), runtime, renumber=False)
                 kept += first
             else:
                 changes += Changes({"count": size_of(pair).documents})

@@ -1,11 +1,7 @@
 """The two stages that find equal documents by sorting their hashes: `Dedup` and `Holdout`.
 
-Only keys are sorted, at 24 bytes a document.
-
-Leaving out a run's own copies keeps the sort even: however often a text occurs, it has at most one key for each run.
-
-Equal texts of one run get the same side anyway. This finds the rest: texts that the tokenizer cannot tell apart or that
-were truncated to the same start, and the datasets of a merge that held out different texts.
+Only keys are sorted, at 24 bytes a document. Copies within one pair of shards share a key, which keeps the sort even:
+however often a text occurs, it has at most one key for each pair.
 """
 
 import collections
@@ -31,14 +27,20 @@ from dasktok.stages.limit import keeping
 from dasktok.stages.load import stage as ranges
 from dasktok.stages.load.stage import Load
 from dasktok.stages.load.survey import Survey
-from dasktok.stages.load.task import LoadRecord, Range, TaskConfig, read_range
-from dasktok.stages.references import Making, check_comparable, check_reference, survey_reference, truncation_of
+from dasktok.stages.load.task import DocumentRange, LoadConfig, LoadRecord, read_range
+from dasktok.stages.references import (
+    TokenizationRules,
+    check_comparable,
+    check_reference,
+    survey_reference,
+    truncation_of,
+)
 from dasktok.stages.shards import (
     Blob,
     Documents,
     Pair,
-    Record,
     ShardSet,
+    TaskRecord,
     fields,
     joined,
     pairs,
@@ -49,7 +51,7 @@ from dasktok.stages.shards import (
 )
 from dasktok.stages.shards.documents import concatenated, views
 from dasktok.stages.shards.shard import pack_table, unpack
-from dasktok.stages.sort import Sorted, external_sort, groups
+from dasktok.stages.sort import SortOutput, external_sort, groups
 from dasktok.stores import Piece, ThreadPool, redacted
 
 KEY = np.dtype([("high", "<i8"), ("low", "<i8"), ("place", "<u4"), ("copies", "<u4")])
@@ -66,8 +68,8 @@ WORKING_SPACE = 3  # times the size of the keys
 class Hashing:
     dtype: str  # so that a hash does not depend on the format
     keeps_empty: bool  # if not, a row with no tokens is no document, and so no copy of one
-    most: int | None = None  # the tokens of a document that count, where the job truncates
-    columns: int | None = None  # how many count, from the first on
+    most: int | None = None  # how many tokens of a document are hashed, if the job truncates
+    columns: int | None = None  # how many of the first columns are hashed
 
     @classmethod
     def of(cls, vocab_size: int, keeps_empty: bool, most: int | None = None, columns: int | None = None) -> Self:
@@ -97,7 +99,7 @@ class Hashing:
 
 
 def _firsts(high: NDArray[np.int64], low: NDArray[np.int64], ranks: NDArray[np.integer]) -> NDArray[np.intp]:
-    """For each hash, the place of the lowest-ranking one that equals it."""
+    """Return, for each hash, the index of the equal hash that has the lowest rank."""
     order = np.argsort(high)
     ties = np.flatnonzero(np.diff(high[order]) == 0)
     tied = order[np.union1d(ties, ties + 1)]
@@ -108,25 +110,25 @@ def _firsts(high: NDArray[np.int64], low: NDArray[np.int64], ranks: NDArray[np.i
     return firsts
 
 
-def hash_pair(hashing: Hashing, pair: Pair, folder: str, number: int, run_id: str) -> Record[None]:
-    def make() -> Record[None]:
-        return Record(name, run_id, None, attachments=(hashing.write_keys(read_pair(pair), folder, number),))
+def hash_pair(hashing: Hashing, pair: Pair, folder: str, number: int, run_id: str) -> TaskRecord[None]:
+    def make() -> TaskRecord[None]:
+        return TaskRecord(name, run_id, None, attachments=(hashing.write_keys(read_pair(pair), folder, number),))
 
-    return recorded(folder, name := f"{number:06}", Record[None], make)
+    return recorded(folder, name := f"{number:06}", TaskRecord[None], make)
 
 
-def hash_range(hashing: Hashing, config: TaskConfig, wanted: Range) -> LoadRecord:
-    """For a range of a finished dataset, none of whose tokens is copied."""
+def hash_range(hashing: Hashing, config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
+    """Write the keys of a range of a finished dataset, without copying its tokens."""
 
     def make() -> LoadRecord:
         blobs, read = read_range(config, wanted, lambda own, _: [hashing.write_keys(own, config.folder, wanted.number)])
-        return Record(wanted.name, config.run_id, read, attachments=tuple(blobs))
+        return TaskRecord(wanted.name, config.run_id, read, attachments=tuple(blobs))
 
     return recorded(config.folder, wanted.name, LoadRecord, make)
 
 
 def read_keys(files: Sequence[tuple[Piece, int]]) -> Documents:
-    """Each file comes with the number of its first key. They are to be sorted by their hashes."""
+    """Read files of keys as documents to sort by hash. Each file comes with the number of its first key."""
 
     def read(piece: Piece, first: int) -> Documents:
         keys = np.frombuffer(read_piece(piece), KEY)
@@ -137,7 +139,9 @@ def read_keys(files: Sequence[tuple[Piece, int]]) -> Documents:
         return joined(list(pool.map(read, *zip(*files, strict=True))))
 
 
-def write_later(references: Sequence[tuple[str, int]], within: bool, keys: Documents, folder: str, task: int) -> Sorted:
+def write_later(
+    references: Sequence[tuple[str, int]], within: bool, keys: Documents, folder: str, task: int
+) -> SortOutput:
     """Lists the input's keys that equal one of a reference, or if `within`, an earlier one of the input.
 
     Each reference comes with the number at which its keys end.
@@ -148,7 +152,7 @@ def write_later(references: Sequence[tuple[str, int]], within: bool, keys: Docum
     counts = np.bincount(np.searchsorted(ends[1:], earliest[is_later], "right"), keys[COPIES][is_later])
     notes = {COPIES_OF + name: int(count) for (name, _), count in zip(references, counts, strict=False)}
     later = Documents(dict.fromkeys((fields.ROW, fields.NUMBER), numbers[is_later]))
-    return Sorted(
+    return SortOutput(
         attachments=[write_blob(folder, task, ".table", [pack_table([later])])],
         changes=Changes() + Changes(notes=notes),
     )
@@ -158,15 +162,15 @@ def read_later(piece: Piece) -> Documents:
     return unpack(read_piece(piece))
 
 
-def deal_later(starts: Piece, later: Documents, folder: str, task: int) -> Sorted:
-    """A file for each run that has any, named by the run's number. `starts` has each run's first key."""
+def distribute_later(starts: Piece, later: Documents, folder: str, task: int) -> SortOutput:
+    """Write the copies' keys to one file for each pair of shards that has any. `starts` has each pair's first key."""
     firsts, numbers = np.frombuffer(read_piece(starts), "<i8"), np.sort(later[fields.NUMBER])
     runs, cuts = np.unique(np.searchsorted(firsts, numbers, "right") - 1, return_index=True)
     blobs = []
     for run, own in zip(runs.tolist(), np.split(numbers, cuts[1:]), strict=False):
         checkpoint()
         blobs.append(write_blob(folder, run, ENDING, [(own - firsts[run]).tobytes()]))
-    return Sorted(attachments=blobs)
+    return SortOutput(attachments=blobs)
 
 
 def without_copies(
@@ -189,6 +193,8 @@ def holding_out(
 
 
 class Dedup:
+    """`--dedup` and `--dedup-against`: drops each document that equals an earlier one, or one of a reference."""
+
     name: ClassVar[str] = "dedup"
     version: ClassVar[int] = 1
 
@@ -206,42 +212,48 @@ class Dedup:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        options = {"against": [each.members[0].contents for each in self._references], "packs": self._packs}
+        options = {"against": [reference.members[0].contents for reference in self._references], "packs": self._packs}
         return options | ({"most": self._most} if self._most and self._against else {})
 
     def check(self, first: FirstStage) -> None:
-        own = list(map(Making.of, first.survey.members)) if isinstance(first, Load) else [Making.of_job(first)]
+        own = (
+            list(map(TokenizationRules.of, first.survey.members))
+            if isinstance(first, Load)
+            else [TokenizationRules.of_job(first)]
+        )
         for reference in self._references:
             check_reference(reference, first.output, *first.tokenizer)
-        theirs = [Making.of(each.members[0]) for each in self._references]
+        theirs = [TokenizationRules.of(reference.members[0]) for reference in self._references]
         check_comparable([*own, *theirs], self._most, "--dedup-against" if theirs else "--dedup")
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-        folder, runs = run.folder(self, shards), pairs(shards.shards)
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        folder, runs = runtime.folder(self, shards), pairs(shards.shards)
         vocab_size, format = shards.provenance.recipe["vocab_size"], FORMATS[shards.provenance.options["format"]]
         hashing = Hashing.of(vocab_size, format.keeps_empty and not self._packs, self._most)
         theirs = {
-            redacted(each.members[0].prefix): _reference_keys(each, hashing, vocab_size, _step(folder, at), run)
+            redacted(each.members[0].prefix): _reference_keys(
+                each, hashing, vocab_size, _subfolder(folder, at), runtime
+            )
             for at, each in enumerate(self._references)
         }
-        own = keys_of(runs, hashing, folder, run)
-        later, found = later_keys(theirs, own, folder, run, within=True)
+        own = keys_of(runs, hashing, folder, runtime)
+        later, found = later_keys(theirs, own, folder, runtime, within=True)
         work = [(functools.partial(without_copies, hashing, own[at], later[at]), pair) for at, pair in enumerate(runs)]
-        kept, dropped = changed_pairs(self.name, work, folder, run)
+        kept, dropped = changed_pairs(self.name, work, folder, runtime)
         return shards.changed(kept), dropped + found
 
 
-def keys_of(runs: Sequence[Pair], hashing: Hashing, folder: str, run: Runtime) -> list[Piece]:
-    """A file of keys for each run of documents."""
-    folder = _step(folder, "hash")
-    records = run.each("hash", hash_pair, [(hashing, pair, folder, at, run.id) for at, pair in enumerate(runs)])
+def keys_of(runs: Sequence[Pair], hashing: Hashing, folder: str, runtime: Runtime) -> list[Piece]:
+    """Hash the documents, and return a file of keys for each pair of shards."""
+    folder = _subfolder(folder, "hash")
+    records = runtime.map("hash", hash_pair, [(hashing, pair, folder, at, runtime.id) for at, pair in enumerate(runs)])
     return [record.attachments[0].piece(folder) for record in records]
 
 
 def later_keys(
-    theirs: Mapping[str, Sequence[Piece]], own: Sequence[Piece], folder: str, run: Runtime, within: bool
+    theirs: Mapping[str, Sequence[Piece]], own: Sequence[Piece], folder: str, runtime: Runtime, within: bool
 ) -> tuple[dict[int, list[Piece]], Changes]:
-    """For each of `own`, the files that list its keys which came earlier. One sort finds them, and one deals them."""
+    """For each file in `own`, list its keys that occurred earlier. One sort finds them, and another groups them."""
     files = [*(piece for pieces in theirs.values() for piece in pieces), *own]
     starts = running_total([piece.length // KEY.itemsize for piece in files])
     ends = starts[running_total(list(map(len, theirs.values())))].tolist()
@@ -249,57 +261,65 @@ def later_keys(
     sizes = [WORKING_SPACE * piece.length for piece in files]
     sources = [functools.partial(read_keys, group) for group in groups(numbered, sizes)]
     compared, write = (
-        _step(folder, "compare"),
+        _subfolder(folder, "compare"),
         functools.partial(write_later, list(zip(theirs, ends[1:], strict=True)), within),
     )
-    records = list(external_sort("compare", sources, MARKS, write, compared, run))
+    records = list(external_sort("compare", sources, MARKS, write, compared, runtime))
     found, later = sum((record.stats for record in records), Changes()), collections.defaultdict[int, list[Piece]](list)
     if not within and not found.notes:
         return later, found
 
-    dealt = _step(folder, "deal")
-    firsts = write_blob(dealt, 0, ENDING, [starts[-len(own) - 1 : -1].tobytes()]).piece(dealt)
+    distributed = _subfolder(folder, "deal")
+    firsts = write_blob(distributed, 0, ENDING, [starts[-len(own) - 1 : -1].tobytes()]).piece(distributed)
     lists = [functools.partial(read_later, record.attachments[0].piece(compared)) for record in records]
     marks = range(ends[-1], int(starts[-1]) + 1)
-    for record in external_sort("compare", lists, marks, functools.partial(deal_later, firsts), dealt, run):
+    for record in external_sort(
+        "compare", lists, marks, functools.partial(distribute_later, firsts), distributed, runtime
+    ):
         for blob in record.attachments:
-            later[blob.task].append(blob.piece(dealt))
+            later[blob.task].append(blob.piece(distributed))
     return later, found
 
 
-def _step(folder: str, step: object) -> str:
-    """A folder beside the stage's, for one of its steps."""
+def _subfolder(folder: str, step: object) -> str:
+    """Name a folder beside the stage's, for one of its steps."""
     parent, _, name = folder.rpartition("/")
     return f"{parent}/{fingerprint(name, step)[:12]}"
 
 
-def _reference_keys(reference: Survey, hashing: Hashing, vocab_size: int, folder: str, run: Runtime) -> list[Piece]:
-    config = TaskConfig(run.id, folder, reference.format, reference.dtype, vocab_size)
+def _reference_keys(reference: Survey, hashing: Hashing, vocab_size: int, folder: str, runtime: Runtime) -> list[Piece]:
+    config = LoadConfig(runtime.id, folder, reference.format, reference.dtype, vocab_size)
     wanted = list(ranges.ranges(reference, ranges.cuts(reference, RANGE_BYTES)))
-    records = run.each("hash", hash_range, [(hashing, config, each) for each in wanted])
+    records = runtime.map("hash", hash_range, [(hashing, config, document_range) for document_range in wanted])
     ranges.check_ids(wanted, records)
     return [blob.piece(folder) for record in records for blob in record.attachments]
 
 
 @dataclass(frozen=True)
 class Holdout:
+    """Holds out each training document whose ids equal a held-out one's, so that no document is on both sides.
+
+    Equal texts of one run get the same side anyway. This finds the rest: texts that the tokenizer cannot tell apart or
+    that were truncated to the same start, and the datasets of a merge that held out different texts.
+    """
+
     name: ClassVar[str] = "holdout"
     version: ClassVar[int] = 1
-    unlike: tuple[Making, ...] = ()  # the datasets of a merge, if they were not split in the same way
+    unlike: tuple[TokenizationRules, ...] = ()  # the datasets of a merge, if they were not split in the same way
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        """After `--dedup`, no two documents are equal."""
+        """The stage is not needed with `--dedup`, after which no two documents are equal."""
         selection = job.selection
         return cls() if selection.validation and not (selection.dedup or selection.dedup_against) else None
 
     @classmethod
     def of_merge(cls, load: Load) -> Self | None:
-        """Pieces and packs of datasets that were split alike stay where the texts that they came from were put."""
-        datasets = tuple(map(Making.of, load.survey.members))
+        """Return the stage if a merge needs it. Pieces and packs of datasets that were split alike keep their sides."""
+        datasets = tuple(map(TokenizationRules.of, load.survey.members))
         if not load.survey.is_split_alike:
             return cls(datasets)
-        is_whole = not load.keeps_packs and not any(each.has_pieces for each in datasets)
+        is_whole = not load.keeps_packs and not any(dataset.has_pieces for dataset in datasets)
         may_meet = datasets[1:] or truncation_of(load.job.recorded())
         return cls() if load.output.validation and is_whole and may_meet else None
 
@@ -311,20 +331,20 @@ class Holdout:
         if self.unlike:
             check_comparable(self.unlike, None, "this merge of datasets with different --validation")
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-        folder, runs = run.folder(self, shards), pairs(shards.shards)
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        folder, runs = runtime.folder(self, shards), pairs(shards.shards)
         hashing = Hashing.of(shards.provenance.recipe["vocab_size"], keeps_empty=False, columns=1)
-        held_out = [[each] for each in shards.shards if each.shard.held_out]
+        held_out = [[placed] for placed in shards.shards if placed.shard.held_out]
         training = [at for at, pair in enumerate(runs) if not pair[0].shard.held_out]
         if not (held_out and training):
             return shards, Changes()
-        keys = keys_of([*held_out, *(runs[at][:1] for at in training)], hashing, folder, run)
+        keys = keys_of([*held_out, *(runs[at][:1] for at in training)], hashing, folder, runtime)
         theirs, own = keys[: len(held_out)], keys[len(held_out) :]
-        later, _ = later_keys({"valid": theirs}, own, folder, run, within=False)
+        later, _ = later_keys({"valid": theirs}, own, folder, runtime, within=False)
         work = [
             (functools.partial(holding_out, hashing, own[at], later[at]), runs[training[at]]) for at in sorted(later)
         ]
-        placed, changes = changed_pairs(self.name, work, folder, run, renumber=False) if work else ([], Changes())
+        placed, changes = changed_pairs(self.name, work, folder, runtime, renumber=False) if work else ([], Changes())
         for at, pair in zip(sorted(later), pairs(placed), strict=True):
             runs[training[at]] = pair
-        return dataclasses.replace(shards, shards=[each for pair in runs for each in pair]), changes
+        return dataclasses.replace(shards, shards=[placed for pair in runs for placed in pair]), changes

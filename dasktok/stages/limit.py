@@ -22,7 +22,7 @@ class Limits:
 
     @classmethod
     def of(cls, options: LengthOptions) -> Self | None:
-        """The options must be `settled`."""
+        """Return the limits, or None if there are none. The options must have their defaults filled in by `settled`."""
         if options.max_length and options.too_long and options.pack != "concat":  # there, the packs do the cutting
             return cls(options.min_length, options.max_length, options.too_long)
         return cls(options.min_length) if options.min_length else None
@@ -36,7 +36,10 @@ class Limits:
         return Limits(self.least) if self.splits else self
 
     def apply(self, documents: Documents) -> tuple[Documents, Changes]:
-        """A document is kept or dropped whole, before it is cut. Only a piece with no target is dropped alone."""
+        """Apply the limits.
+
+        A document is kept or dropped whole before it is cut, but a piece with no target is dropped.
+        """
         documents, changes = keeping(documents, _sizes(documents) >= (self.least or 0), "too_short")
         documents, untrained = keeping(documents, _have_targets(documents), "no_target")
         changes += untrained
@@ -56,7 +59,7 @@ def _dropped(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Docume
 
 
 def _truncated(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Documents, Changes]:
-    """A conversation whose targets all lie past the limit is too long, and not merely truncated."""
+    """Truncate long documents. A conversation whose targets all lie past the limit is dropped as too long."""
     starts = documents.pieces(np.arange(len(sizes)), 0 * sizes, np.minimum(sizes, most))
     is_kept = _have_targets(starts)
     lost = np.maximum(sizes - most, 0)[is_kept]
@@ -87,7 +90,7 @@ def keeping(documents: Documents, is_kept: np.ndarray, reason: str) -> tuple[Doc
 
 
 def _have_targets(documents: Documents) -> np.ndarray:
-    """The first token does not count: nothing comes before it to predict it from."""
+    """Flag the documents that have a target. The first token does not count, as nothing comes before it."""
     if fields.mask(0) not in documents.fields:
         return np.ones(len(documents), bool)
     mask, bounds = documents[fields.mask(0)], documents.bounds(0)[1]
@@ -112,14 +115,14 @@ class Limit:
     def options(self) -> Mapping[str, Any]:
         return dataclasses.asdict(self.limits)
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         limits = self.limits.before_splitting
-        return map_shards(self, limits.apply, shards, run) if limits != Limits() else (shards, Changes())
+        return map_shards(self, limits.apply, shards, runtime) if limits != Limits() else (shards, Changes())
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Splits long documents, after the stages that compare whole ones. So the pieces of a text share its fate."""
+    """Splits long documents after the stages that compare whole ones, so that a text's pieces stay on one side."""
 
     name: ClassVar[str] = "cut"
     version: ClassVar[int] = 1
@@ -133,5 +136,5 @@ class Cut:
     def options(self) -> Mapping[str, Any]:
         return {"most": self.most}
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-        return map_shards(self, Limits(None, self.most, "split").apply, shards, run)
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        return map_shards(self, Limits(None, self.most, "split").apply, shards, runtime)

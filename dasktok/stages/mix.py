@@ -26,11 +26,13 @@ from dasktok.stages.shuffle import Shuffle
 MOST_TRIED = 20_000
 BINS = 4096
 MOST_TASKS = 512  # the driver holds the bins of all
-Part = tuple[int, Callable[[], NDArray[np.int64]]]  # a run of documents: how many, and how to get their lengths
+Lengths = tuple[
+    int, Callable[[], NDArray[np.int64]]
+]  # a number of consecutive documents, and a function that reads their lengths
 
 
 def quotas(mix: MixOptions, names: Sequence[str], sizes: Sequence[int]) -> list[int]:
-    """`sizes` are the tokens that each has for training. Without weights, they keep their proportions."""
+    """Return the tokens to draw from each dataset. `sizes` are their training tokens, and the default weights."""
     shares = [Fraction(each) for each in mix.weights or sizes]
     unit = math.lcm(*(share.denominator for share in shares))
     weights = [int(share * unit) for share in shares]
@@ -50,7 +52,7 @@ def quotas(mix: MixOptions, names: Sequence[str], sizes: Sequence[int]) -> list[
 
 
 def _apportioned(budget: int, weights: Sequence[int]) -> list[int]:
-    """By largest remainder, with ties to the earlier."""
+    """Divide the budget by the largest remainder method. A tie goes to the earlier weight."""
     total = sum(weights)
     floors, remainders = zip(*(divmod(budget * weight, total) for weight in weights), strict=True)
     raised = set(sorted(range(len(weights)), key=lambda at: -remainders[at])[: budget - sum(floors)])
@@ -58,28 +60,28 @@ def _apportioned(budget: int, weights: Sequence[int]) -> list[int]:
 
 
 def _largest_budget(weights: Sequence[int], most: Sequence[int]) -> int:
-    """Rounding can let a budget fit though a smaller one does not, so those in doubt are tried from the top."""
+    """Find the largest budget that fits. Rounding can let one fit though a smaller one does not, so search downward."""
     total, limits = sum(weights), [(weight, own) for weight, own in zip(weights, most, strict=True) if weight]
     sure = min(own * total // weight for weight, own in limits)
     possible = min((own + 1) * total // weight for weight, own in limits)
     budgets = range(min(possible, sure + MOST_TRIED), sure, -1)
-    return next((each for each in budgets if all(map(int.__le__, _apportioned(each, weights), most))), sure)
+    return next((budget for budget in budgets if all(map(int.__le__, _apportioned(budget, weights), most))), sure)
 
 
 @dataclass(frozen=True)
 class Draw:
-    """The documents whose positions are below `stop`."""
+    """A random sample of a dataset: the documents whose shuffled positions are below `stop`."""
 
     order: Order
     stop: int
 
     def of(self, documents: Documents, first: int) -> Documents:
-        """`first` is the number of the first of them in their dataset."""
+        """Keep the documents that are drawn. `first` is the number of the first document in its dataset."""
         return documents.pick(np.flatnonzero(self.order.positions(first + np.arange(len(documents))) < self.stop))
 
 
-def find_draw(seed: int, dataset: str, parts: Sequence[Part], tokens: int, run: Runtime) -> Draw:
-    """Each round sums the lengths by position, and narrows the place where they reach `tokens` to one bin."""
+def find_draw(seed: int, dataset: str, parts: Sequence[Lengths], tokens: int, runtime: Runtime) -> Draw:
+    """Find the draw that reaches `tokens`. Each round sums the lengths in bins of positions, and narrows to one bin."""
     *firsts, total = running_total([count for count, _ in parts]).tolist()
     # The last part of the name alone, so that the draw is the same in any folder and store.
     order = Order(xxhash.xxh3_64_intdigest(f"{seed} {dataset.rpartition('/')[2]}".encode()), total)
@@ -88,14 +90,16 @@ def find_draw(seed: int, dataset: str, parts: Sequence[Part], tokens: int, run: 
     start, stop = 0, total if tokens else 0
     while stop - start > 1:
         width = -(-(stop - start) // BINS)
-        sums = running_total(np.sum(run.each("draw", _binned, [(order, own, start, width) for own in tasks]), axis=0))
+        sums = running_total(
+            np.sum(runtime.map("draw", _binned, [(order, own, start, width) for own in tasks]), axis=0)
+        )
         reached = int(np.searchsorted(sums, tokens)) - 1
         tokens, start = tokens - int(sums[reached]), start + reached * width
         stop = min(stop, start + width)
     return Draw(order, stop)
 
 
-def _binned(order: Order, parts: Sequence[Part], start: int, width: int) -> NDArray[np.int64]:
+def _binned(order: Order, parts: Sequence[Lengths], start: int, width: int) -> NDArray[np.int64]:
     sums = np.zeros(BINS, np.int64)
     for first, read in parts:
         checkpoint()
@@ -108,7 +112,7 @@ def _binned(order: Order, parts: Sequence[Part], start: int, width: int) -> NDAr
 
 @dataclass(frozen=True)
 class Mix:
-    """Loading makes the draw of a dataset that gives less than an epoch, where it can, to copy only what is drawn."""
+    """Mixes the datasets. Where it can, `Load` has already drawn from those that give less than an epoch."""
 
     name: ClassVar[str] = "mix"
     version: ClassVar[int] = 1
@@ -126,17 +130,17 @@ class Mix:
     def options(self) -> Mapping[str, Any]:
         return dataclasses.asdict(self)
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         sources = shards.provenance.merged
-        sides = [self._training(own, shards, run) for own in shards.by_source()]
+        sides = [self._training(own, shards, runtime) for own in shards.by_source()]
         sizes = [shards.before_draw.get(at) or size_of(own) for at, own in enumerate(sides)]
-        wanted = quotas(self.mix, [each.dataset for each in sources], [size.tokens for size in sizes])
+        wanted = quotas(self.mix, [source.dataset for source in sources], [size.tokens for size in sizes])
         copies, shares, changes = list[PlacedShard](), [], Changes()
         for at, (source, own, size, quota) in enumerate(zip(sources, sides, sizes, wanted, strict=True)):
             if at not in shards.before_draw:
                 epochs, rest = divmod(quota, max(1, size.tokens))
-                folder = run.folder(self, dataclasses.replace(shards, shards=own))
-                part, drawn = self._part_of_epoch(source.dataset, own, rest, folder, run) if rest else ([], 0)
+                folder = runtime.folder(self, dataclasses.replace(shards, shards=own))
+                part, drawn = self._part_of_epoch(source.dataset, own, rest, folder, runtime) if rest else ([], 0)
                 own, more = own * epochs + part, (epochs - 1) * size.documents + drawn
                 changes += Changes(added={"repeats": more}) if more > 0 else Changes({"mix": -more})
             got = size_of(own)
@@ -145,28 +149,28 @@ class Mix:
                 Merged(source.dataset, source.size, got.documents, got.tokens, quota, got.tokens / (size.tokens or 1))
             )
         listed, total = numbered_through(copies)
-        mixed, _ = Shuffle(self.seed).run(dataclasses.replace(shards, shards=listed, numbered=total), run)
-        joined = [*mixed.shards, *(each for each in shards.shards if each.shard.held_out)]
+        mixed, _ = Shuffle(self.seed).run(dataclasses.replace(shards, shards=listed, numbered=total), runtime)
+        joined = [*mixed.shards, *(placed for placed in shards.shards if placed.shard.held_out)]
         provenance = dataclasses.replace(shards.provenance, merged=tuple(shares))
         return dataclasses.replace(mixed, shards=joined, provenance=provenance), changes
 
-    def _training(self, source: Sequence[PlacedShard], shards: ShardSet, run: Runtime) -> list[PlacedShard]:
-        """A source's training shards, each numbered from 0. One that is half of a pair has gaps, and is rewritten."""
+    def _training(self, source: Sequence[PlacedShard], shards: ShardSet, runtime: Runtime) -> list[PlacedShard]:
+        """Return a source's training shards, each numbered from 0. Half of a pair has gaps, so it is rewritten."""
         own = [pair for pair in pairs(source) if not pair[0].shard.held_out]
         work = [(_unchanged, pair[:1]) for pair in own if pair[1:]]
-        folder = run.folder(self, dataclasses.replace(shards, shards=[pair[0] for _, pair in work], numbered=-1))
-        rewritten = iter(changed_pairs(self.name, work, folder, run)[0] if work else ())
+        folder = runtime.folder(self, dataclasses.replace(shards, shards=[pair[0] for _, pair in work], numbered=-1))
+        rewritten = iter(changed_pairs(self.name, work, folder, runtime)[0] if work else ())
         return [next(rewritten) if pair[1:] else pair[0] for pair in own]
 
     def _part_of_epoch(
-        self, dataset: str, shards: Sequence[PlacedShard], tokens: int, folder: str, run: Runtime
+        self, dataset: str, shards: Sequence[PlacedShard], tokens: int, folder: str, runtime: Runtime
     ) -> tuple[list[PlacedShard], int]:
-        """The shards, and the number of documents that the draw was to give."""
-        parts = [(each.shard.extents[0].documents, functools.partial(_lengths, each)) for each in shards]
-        draw = find_draw(self.seed, dataset, parts, tokens, run)
+        """Draw `tokens` from the shards. Returns the new shards, and the number of documents drawn."""
+        parts = [(placed.shard.extents[0].documents, functools.partial(_lengths, placed)) for placed in shards]
+        draw = find_draw(self.seed, dataset, parts, tokens, runtime)
         firsts = running_total([count for count, _ in parts]).tolist()
         work = [(functools.partial(_drawn, draw, first), [each]) for first, each in zip(firsts, shards, strict=False)]
-        return changed_pairs(self.name, work, folder, run)[0], draw.stop
+        return changed_pairs(self.name, work, folder, runtime)[0], draw.stop
 
 
 def _unchanged(documents: Documents) -> tuple[Documents, Changes]:

@@ -19,9 +19,9 @@ from dasktok.stages.base import Runtime, shards_of_tasks
 from dasktok.stages.shards import (
     Documents,
     PlacedShard,
-    Record,
     Shard,
     ShardSet,
+    TaskRecord,
     fields,
     joined,
     recorded,
@@ -46,7 +46,7 @@ class Packing:
         return max(1, wanted // self.length) * self.length
 
     def weight(self, tokens: Any, documents: Any) -> Any:
-        """Of documents that have tokens. A place in the stream is the weight of all before it."""
+        """Weigh documents that are not empty. A position in the stream is the weight of everything before it."""
         return tokens if self.seed is None else tokens + DOCUMENT_WEIGHT * documents
 
     def usable(self, weight: int) -> int:
@@ -55,7 +55,7 @@ class Packing:
 
 @dataclass(frozen=True)
 class Windows:
-    """Those from one place in the stream to another, and the shards that they lie in."""
+    """One task's windows, from `start` to `stop` in the stream, and the shards that they lie in."""
 
     shards: tuple[PlacedShard, ...]
     shards_start: int
@@ -63,8 +63,8 @@ class Windows:
     stop: int
 
 
-def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, run_id: str) -> Record[Changes]:
-    def make() -> Record[Changes]:
+def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, run_id: str) -> TaskRecord[Changes]:
+    def make() -> TaskRecord[Changes]:
         stream, shards, pieces = _Stream(packing, windows), list[Shard](), 0
         for start in range(windows.start, windows.stop, packing.window):
             checkpoint()
@@ -76,13 +76,13 @@ def pack_windows(packing: Packing, windows: Windows, folder: str, number: int, r
             else:
                 packed = _fitted(documents, packing.length, packing.seed + start // packing.window)
             shards += write_shards(folder, number, [_without_first_targets(packed)])
-        return Record(name, run_id, Changes(added={"pieces": pieces}), tuple(shards))
+        return TaskRecord(name, run_id, Changes(added={"pieces": pieces}), tuple(shards))
 
-    return recorded(folder, name := f"{number:06}", Record[Changes], make)
+    return recorded(folder, name := f"{number:06}", TaskRecord[Changes], make)
 
 
 class _Stream:
-    """Holds one shard at a time."""
+    """Reads the documents of consecutive windows, holding one shard at a time."""
 
     def __init__(self, packing: Packing, windows: Windows) -> None:
         self._packing, self._shards = packing, iter(windows.shards)
@@ -108,7 +108,7 @@ class _Stream:
 
 
 def _cut(documents: Documents, begins: NDArray[np.int64], size: int, length: int) -> Documents:
-    """`begins` counts from the window's start, and only the first can lie before it."""
+    """Cut a window into rows. `begins` counts from the window's start, and only the first can be negative."""
     edges = np.union1d(np.arange(0, size + 1, length), begins[1:])
     owners = np.searchsorted(begins, edges[:-1], "right") - 1
     pieces = documents.pieces(owners, edges[:-1] - begins[owners], edges[1:] - begins[owners])
@@ -116,7 +116,7 @@ def _cut(documents: Documents, begins: NDArray[np.int64], size: int, length: int
 
 
 def _fitted(documents: Documents, length: int, seed: int) -> Documents:
-    """Best fit leaves the packs in the order of their longest documents, so they are shuffled."""
+    """Pack whole documents, then shuffle the packs, which best fit leaves sorted by their longest document."""
     sizes = np.diff(documents.bounds(0)[1])
     longest_first = np.argsort(-sizes, kind="stable")
     packs = np.array(best_fit(sizes[longest_first].tolist(), length), np.int64)
@@ -126,8 +126,8 @@ def _fitted(documents: Documents, length: int, seed: int) -> Documents:
 
 
 def best_fit(sizes: Sequence[int], length: int) -> list[int]:
-    """The pack of each size: the one with the least room that fits it, and of those the oldest."""
-    rooms: list[tuple[int, int]] = []  # and its pack, in order
+    """Assign each size to the pack with the least room that fits it. A tie goes to the oldest pack."""
+    rooms: list[tuple[int, int]] = []  # sorted pairs of the room left and the pack
     packs, count = [], 0
     for size in sizes:
         if (at := bisect.bisect_left(rooms, (size, 0))) < len(rooms):
@@ -141,7 +141,7 @@ def best_fit(sizes: Sequence[int], length: int) -> list[int]:
 
 
 def _without_first_targets(packed: Documents) -> Documents:
-    """In a pack, a document's first token would be predicted from the document before it."""
+    """Mask each document's first token, which in a pack would be predicted from the document before it."""
     if fields.mask(0) not in packed.fields:
         return packed
     mask = packed[fields.mask(0)].copy()
@@ -164,11 +164,15 @@ class Pack:
     def options(self) -> Mapping[str, Any]:
         return dataclasses.asdict(self.packing)
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
-        folder, changes, tasks = run.folder(self, shards), Changes(), list[Windows]()
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        folder, changes, tasks = runtime.folder(self, shards), Changes(), list[Windows]()
         for held_out in (False, True):
-            side = [each for each in shards.shards if each.shard.held_out == held_out and each.shard.extents[0].tokens]
-            tokens = sum(each.shard.extents[0].tokens for each in side)
+            side = [
+                placed
+                for placed in shards.shards
+                if placed.shard.held_out == held_out and placed.shard.extents[0].tokens
+            ]
+            tokens = sum(placed.shard.extents[0].tokens for placed in side)
             if side and not self.packing.usable(tokens):
                 what = "The validation side has" if held_out else "The documents have"
                 raise InputError(
@@ -178,17 +182,17 @@ class Pack:
             tasks += self._tasks(side)
             remainder = tokens - self.packing.usable(tokens)
             changes += Changes({"remainder": _documents_within(side, remainder)}, notes={"remainder_tokens": remainder})
-        calls = [(self.packing, windows, folder, number, run.id) for number, windows in enumerate(tasks)]
-        packed, own = shards_of_tasks(self.name, pack_windows, calls, folder, run)
-        empty = Changes({"empty": sum(each.shard.empty[0] for each in shards.shards)})
+        calls = [(self.packing, windows, folder, number, runtime.id) for number, windows in enumerate(tasks)]
+        packed, own = shards_of_tasks(self.name, pack_windows, calls, folder, runtime)
+        empty = Changes({"empty": sum(placed.shard.empty[0] for placed in shards.shards)})
         return dataclasses.replace(shards, shards=packed), changes + own + empty
 
     def _tasks(self, side: Sequence[PlacedShard]) -> Iterator[Windows]:
-        """A shard's task makes the windows that begin in it, and so reads on into the next shards."""
+        """Make a task for the windows that begin in each shard. It may read on into the next shards."""
         packing = self.packing
         sizes = [
             packing.weight(own.extents[0].tokens, own.extents[0].documents - own.empty[0])
-            for own in (each.shard for each in side)
+            for own in (placed.shard for placed in side)
         ]
         starts = running_total(sizes)
         end, firsts = packing.usable(int(starts[-1])), (-(-starts // packing.window) * packing.window).tolist()

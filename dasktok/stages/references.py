@@ -23,14 +23,14 @@ def truncation_of(options: Mapping[str, Any]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Making:
+class TokenizationRules:
     """What decided a dataset's documents, besides its texts and its tokenizer."""
 
     name: str
     rules: tuple[str, ...] | None  # None if they are not recorded
     has_pieces: bool = False
     is_truncated: bool = False
-    most: int | None = None  # the length at which it would have been
+    most: int | None = None  # the length at which its options truncate
 
     @classmethod
     def of_job(cls, first: FirstStage) -> Self:
@@ -61,10 +61,10 @@ def _rules(recipe: Recipe, splitter: str | None, template: str | None) -> tuple[
     )
 
 
-def check_comparable(datasets: Sequence[Making], most: int | None, purpose: str) -> None:
+def check_comparable(datasets: Sequence[TokenizationRules], most: int | None, purpose: str) -> None:
     """Refuse datasets in which the same text would be another document. Only its first `most` ids are compared."""
     first, advice = datasets[0], f"so {purpose} could not find its copies"
-    shortest = most or (first.most if len({each.most for each in datasets}) == 1 else None)
+    shortest = most or (first.most if len({dataset.most for dataset in datasets}) == 1 else None)
     for each in datasets:
         if each.has_pieces:
             raise DatasetError(
@@ -81,7 +81,7 @@ def check_comparable(datasets: Sequence[Making], most: int | None, purpose: str)
 
 
 def survey_reference(name: str, columns: Sequence[str]) -> Survey:
-    """Of a dataset with more columns than the job's, only those count."""
+    """Survey a `--dedup-against` dataset. If it has all of the job's columns, only those are compared."""
     try:
         theirs = {column for column, _ in locate(name).parts()}
         return survey([name], None, None, columns if theirs.issuperset(columns) else ())

@@ -28,10 +28,12 @@ class Shuffle:
     def options(self) -> Mapping[str, Any]:
         return {"seed": self.seed}
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         order = Order(self.seed, shards.numbered)
         marks = range((shards.drawn or order.total) + 1)
-        placed = sorted_shards(self.name, shards.shards, _Positions(order), marks, run.folder(self, shards), run)
+        placed = sorted_shards(
+            self.name, shards.shards, _Positions(order), marks, runtime.folder(self, shards), runtime
+        )
         return dataclasses.replace(shards, shards=placed), Changes()
 
 

@@ -1,6 +1,7 @@
 """An external sort of documents by their NUMBER field, in bounded memory. Every stage that reorders uses it.
 
-It lies in several files, each with a band of its blocks, so that it can be deleted bit by bit. A file has:
+A run holds documents in blocks, one for each range of keys. It is stored in several files, each with a band of
+consecutive blocks, so that it can be deleted bit by bit. A file has:
 
 blocks      each: uint64 for the number of its parts and for the size of each, then a table, then its per-token fields
 directory   for each block: its start, its length and its CRC-32
@@ -30,8 +31,8 @@ from dasktok.stages.shards import (
     Damaged,
     Documents,
     PlacedShard,
-    Record,
     Shard,
+    TaskRecord,
     joined,
     read_piece,
     recorded,
@@ -47,14 +48,14 @@ MOST_BANDS = 32
 PICKED_AT_ONCE = 8 << 20
 
 
-Source = Callable[[], Documents]  # whose NUMBER is what they are sorted by
+ReadDocuments = Callable[[], Documents]  # the documents are sorted by their NUMBER
 T = TypeVar("T")
 GROUP_BYTES = 56 << 20  # what one task holds, twice over
 MOST_FAN = 64
 
 
 @dataclass(frozen=True)
-class Sorted:
+class SortOutput:
     """What one of a sort's last tasks has written."""
 
     shards: Sequence[Shard] = ()
@@ -62,7 +63,7 @@ class Sorted:
     changes: Changes = field(default_factory=Changes)
 
 
-Finish = Callable[[Documents, str, int], Sorted]  # gets all of a range, in no order, and the folder and task number
+Finish = Callable[[Documents, str, int], SortOutput]  # gets all of a range, in no order, and the folder and task number
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +104,8 @@ def read_shards(shards: Sequence[PlacedShard], keyed: Callable[[Documents], Docu
         return keyed(joined(list(pool.map(PlacedShard.read, shards))))
 
 
-def write_run(source: Source, bounds: Sequence[int], name: str) -> None:
-    """The blocks part at these keys."""
+def write_run(source: ReadDocuments, bounds: Sequence[int], name: str) -> None:
+    """Sort the source's documents into a run, whose blocks are divided at the keys in `bounds`."""
     documents = source()
     by_key = np.argsort(documents[NUMBER])
     places = np.split(by_key, np.searchsorted(documents[NUMBER][by_key], bounds))
@@ -129,17 +130,17 @@ def _packed(block: Documents) -> list[Buffer]:
     return [np.array([len(parts), *map(len, parts)], "<u8").tobytes(), *parts]
 
 
-def finish_range(source: Source, finish: Finish, folder: str, number: int, run_id: str) -> Record[Changes]:
-    def make() -> Record[Changes]:
-        made = finish(source(), folder, number)
-        return Record(name, run_id, made.changes, tuple(made.shards), tuple(made.attachments))
+def finish_range(source: ReadDocuments, finish: Finish, folder: str, number: int, run_id: str) -> TaskRecord[Changes]:
+    def make() -> TaskRecord[Changes]:
+        output = finish(source(), folder, number)
+        return TaskRecord(name, run_id, output.changes, tuple(output.shards), tuple(output.attachments))
 
-    return recorded(folder, name := f"{number:06}", Record[Changes], make)
+    return recorded(folder, name := f"{number:06}", TaskRecord[Changes], make)
 
 
-def write_in_order(renumber: bool, documents: Documents, folder: str, number: int) -> Sorted:
+def write_in_order(renumber: bool, documents: Documents, folder: str, number: int) -> SortOutput:
     parts = np.array_split(np.argsort(documents[NUMBER]), documents.size // PICKED_AT_ONCE + 1)
-    return Sorted(write_shards(folder, number, list(map(documents.pick, parts)), renumber))
+    return SortOutput(write_shards(folder, number, list(map(documents.pick, parts)), renumber))
 
 
 def _read_block(url: str, blocks: Blocks) -> Documents:
@@ -163,21 +164,21 @@ def sorted_shards(
     keyed: Callable[[Documents], Documents],
     marks: Sequence[int],
     folder: str,
-    run: Runtime,
+    runtime: Runtime,
     renumber: bool = False,
 ) -> list[PlacedShard]:
-    """In the order of the NUMBER that `keyed` gives each document. They are handed on as they come."""
-    sizes = [2 * each.shard.table.size + sum(blob.size for blob in each.shard.tokens) for each in shards]
+    """Sort documents by the NUMBER that `keyed` gives them. Each new shard is emitted as soon as it is ready."""
+    sizes = [2 * placed.shard.table.size + sum(blob.size for blob in placed.shard.tokens) for placed in shards]
     sources = [functools.partial(read_shards, group, keyed) for group in groups(shards, sizes)]
     placed: list[PlacedShard] = []
-    for record in external_sort(name, sources, marks, functools.partial(write_in_order, renumber), folder, run):
+    for record in external_sort(name, sources, marks, functools.partial(write_in_order, renumber), folder, runtime):
         placed += (own := [PlacedShard(shard, folder) for shard in record.shards])
-        run.hand_on(own)
+        runtime.emit_shards(own)
     return placed
 
 
 def groups(items: Sequence[T], sizes: Sequence[int]) -> Iterator[list[T]]:
-    """As many neighbours as one task can hold."""
+    """Group consecutive items, as many as one task can hold in memory."""
     group: list[T] = []
     room = 0
     for item, size in zip(items, sizes, strict=True):
@@ -192,20 +193,20 @@ def groups(items: Sequence[T], sizes: Sequence[int]) -> Iterator[list[T]]:
 class _Write(NamedTuple):
     """The arguments of `write_run`."""
 
-    source: Source
+    source: ReadDocuments
     bounds: Sequence[int]
     name: str
 
 
 def external_sort(
-    name: str, sources: Sequence[Source], marks: Sequence[int], finish: Finish, folder: str, run: Runtime
-) -> Iterator[Record[Changes]]:
-    """The records of `finish`, by ascending keys. `marks` are keys with about as much data between each two."""
-    store, (passes, last) = run.workspace.store, _plan_passes(marks, sources, folder)
-    checks = [(folder, f"{number:06}", Record[Changes]) for number in range(len(last))]
-    (records,) = run.executor.call_groups(name, sound_record, [checks if store.list(f"{folder}/records") else []])
+    name: str, sources: Sequence[ReadDocuments], marks: Sequence[int], finish: Finish, folder: str, runtime: Runtime
+) -> Iterator[TaskRecord[Changes]]:
+    """Sort, and yield the records of `finish` by ascending keys. `marks` are keys that divide the data evenly."""
+    store, (passes, last) = runtime.workspace.store, _plan_passes(marks, sources, folder)
+    checks = [(folder, f"{number:06}", TaskRecord[Changes]) for number in range(len(last))]
+    (records,) = runtime.executor.call_groups(name, sound_record, [checks if store.list(f"{folder}/records") else []])
     done = {number: record for number, record in enumerate(records) if record}
-    finals = [(source, finish, folder, number, run.id) for number, source in enumerate(last) if number not in done]
+    finals = [(source, finish, folder, number, runtime.id) for number, source in enumerate(last) if number not in done]
 
     # From the last pass back: a run is written if a task that is left to do reads a file of it that is not there.
     there, left = {entry.url for entry in store.list(f"{folder}/runs")}, list[list[_Write]]()
@@ -215,17 +216,17 @@ def external_sort(
         wanted = collections.Counter(call[0].band for call in after)
         readers += wanted
         lacking = {own for band in wanted for own, url in zip(band.runs, band.urls, strict=True) if url not in there}
-        left.insert(0, [each for each in writes if each.name in lacking])
+        left.insert(0, [write for write in writes if write.name in lacking])
 
     def results(function: Any, calls: Sequence[tuple]) -> Generator[tuple[int, Any], None, None]:
-        for position, result in run.executor.calls(name, function, calls):
+        for position, result in runtime.executor.calls(name, function, calls):
             if isinstance(source := calls[position][0], Blocks):
                 readers[source.band] -= 1
                 store.delete(() if readers[source.band] else source.band.urls)
-            run.tracker.advance(1)
+            runtime.tracker.advance(1)
             yield position, result
 
-    run.tracker.begin(name, sum(map(len, left)) + len(finals), "tasks")
+    runtime.tracker.begin(name, sum(map(len, left)) + len(finals), "tasks")
     for writes in left:
         collections.deque(results(write_run, writes), maxlen=0)
     with contextlib.closing(results(finish_range, finals)) as finished:
@@ -241,7 +242,7 @@ class _Range:
     """The keys between its first mark and its last, and for each task of a pass, what it reads of them."""
 
     marks: Sequence[int]
-    sources: Sequence[Source]
+    sources: Sequence[ReadDocuments]
 
     def parts(self, fan: int) -> list[Sequence[int]]:
         cuts = [(len(self.marks) - 1) * number // fan for number in range(fan + 1)]
@@ -249,8 +250,8 @@ class _Range:
 
 
 def _plan_passes(
-    marks: Sequence[int], sources: Sequence[Source], folder: str
-) -> tuple[list[list[_Write]], list[Source]]:
+    marks: Sequence[int], sources: Sequence[ReadDocuments], folder: str
+) -> tuple[list[list[_Write]], list[ReadDocuments]]:
     """Each pass's calls of `write_run`, and what each of the last tasks reads."""
     count = next(count for count in itertools.count() if MOST_FAN**count >= len(sources))
     fan = next(fan for fan in itertools.count(1) if fan**count >= len(sources))
@@ -260,18 +261,18 @@ def _plan_passes(
     for number in range(count):
         calls, ranges = _next_pass(ranges, fan, f"{folder}/runs/{number}")
         passes.append(calls)
-    return passes, [each.sources[0] for each in ranges]
+    return passes, [key_range.sources[0] for key_range in ranges]
 
 
 def _next_pass(ranges: Sequence[_Range], fan: int, name: str) -> tuple[list[_Write], list[_Range]]:
     """The calls that write a pass's runs, and the narrower ranges that those runs serve."""
     calls: list[_Write] = []
     narrower = []
-    for each in ranges:
-        parts = each.parts(fan)
+    for key_range in ranges:
+        parts = key_range.parts(fan)
         bounds = [part[0] for part in parts[1:]]
-        runs = [f"{name}-{len(calls) + number}" for number in range(len(each.sources))]
-        calls += [_Write(source, bounds, own) for source, own in zip(each.sources, runs, strict=True)]
+        runs = [f"{name}-{len(calls) + number}" for number in range(len(key_range.sources))]
+        calls += [_Write(source, bounds, own) for source, own in zip(key_range.sources, runs, strict=True)]
         count = math.ceil(len(runs) / fan)
         bundles = [tuple(runs[number::count]) for number in range(count)]
         for blocks in bands(fan):

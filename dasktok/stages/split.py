@@ -19,7 +19,7 @@ from dasktok.stages.shards.fields import HELD_OUT, TEXT_HASH
 
 @dataclass(frozen=True)
 class Split:
-    """Tokenizing applies `assign` as it goes, to save a pass. So `run` has work only if a rerun changes the share."""
+    """Assigns each document its side. Tokenizing calls `assign` itself, so `run` works only if the share changes."""
 
     name: ClassVar[str] = "split"
     version: ClassVar[int] = 1
@@ -28,19 +28,18 @@ class Split:
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        return (
-            None if job.datasets else cls(job.selection.validation, job.chat.enabled)
-        )  # finished datasets keep their sides
+        """A merge has no such stage, as finished datasets keep their sides."""
+        return None if job.datasets else cls(job.selection.validation, job.chat.enabled)
 
     @property
     def options(self) -> Mapping[str, Any]:
         return {"validation": self.validation} | ({"by": "rendered text"} if self.is_chat and self.validation else {})
 
-    def run(self, shards: ShardSet, run: Runtime) -> tuple[ShardSet, Changes]:
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         if shards.validation == self.validation:
             return shards, Changes()
         work = [(self._reassigned, pair) for pair in pairs(shards.shards)]
-        placed, _ = changed_pairs(self.name, work, run.folder(self, shards), run, renumber=False)
+        placed, _ = changed_pairs(self.name, work, runtime.folder(self, shards), runtime, renumber=False)
         return dataclasses.replace(shards, shards=placed, validation=self.validation), Changes()
 
     def _reassigned(self, documents: Documents) -> tuple[Documents, Changes]:
@@ -53,7 +52,7 @@ class Split:
 
 
 def text_hashes(cells: Sequence[Cell]) -> NDArray[np.uint64]:
-    """Whitespace at the ends is left out, so that `--strip` moves no text across."""
+    """Hash each text without the whitespace at its ends, so that `--strip` changes no text's side."""
     texts = cells.stripped().views() if isinstance(cells, Texts) else map(str.encode, map(_stripped, cells))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(cells))
 

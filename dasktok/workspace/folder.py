@@ -1,4 +1,4 @@
-"""The names of all work in progress, and its removal."""
+"""The work folder: the names of the files that an unfinished run keeps there, and their removal."""
 
 import re
 import secrets
@@ -30,13 +30,13 @@ def new_id() -> str:
 
 
 def sealed(description: object) -> bytes:
-    """A line of JSON, then a line with its CRC-32: one wrong digit in a record would otherwise spoil an index."""
+    """Encode as a line of JSON and a line with its CRC-32. One wrong digit in a record would spoil an index."""
     body = encode(description).rstrip()
     return b"%s\n%d\n" % (body, crc32(body))
 
 
 def load_sealed(url: str, kind: type[T]) -> T | None:
-    """A damaged file counts as none: its work is done again."""
+    """Read a file that `sealed` encoded. Returns None if it is missing or damaged, so its work is done again."""
     try:
         body, _, crc = store_for(url).read(url).rstrip().rpartition(b"\n")
         return decode(body, kind, url, FORMAT_VERSION) if crc == b"%d" % crc32(body) else None
@@ -82,7 +82,7 @@ class Workspace:
         return f"{self.folder}/{fingerprint[:12]}"
 
     def growing(self, fingerprint: str) -> str:
-        """A token file that shards are moving into."""
+        """The address of a token file that shards are being moved into."""
         return f"{self.folder}/growing/{fingerprint}"
 
     def scratch(self) -> str:
@@ -102,7 +102,7 @@ class Workspace:
         return [url for url in found if url.endswith(".json") and url not in (self.journal, self.survey)]
 
     def remove_scratch(self) -> None:
-        """Half-joined files are of no use to a rerun, and an open upload costs money."""
+        """Delete half-joined files and abort open uploads, which no rerun can use and which cost money."""
         for url in self.find(MERGES, below="merges"):
             if url.endswith(".join"):
                 self.store.abandon_join(url)

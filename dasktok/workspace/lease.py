@@ -1,4 +1,4 @@
-"""One run at a time on a prefix. A hold needs no removing by hand: it lapses when its heartbeat stops changing.
+"""A lease lets one run at a time write to a prefix. It lapses by itself when its heartbeat stops changing.
 
 Leases are numbered, and the highest stands. Taking over means creating the next number. A store with no conditional
 write may let two runs do that, so each run first writes a token file, and afterwards deletes every other run's.
@@ -161,12 +161,12 @@ class Lease:
             raise
 
     def raise_if_lost(self) -> None:
-        """As `confirm`, at no cost while the heartbeat finds all well."""
+        """Like `confirm`, but it reads the store only if the last heartbeat found the lease lost."""
         if self.lost:
             self.confirm()
 
     def note_failure(self, error: BaseException) -> None:
-        """For `status` to show. Only dasktok's own messages are known to hold no secret."""
+        """Keep the error for `status` to show. Only dasktok's own messages are known to hold no secret."""
         if isinstance(error, Exception) and not isinstance(error, Cancelled):
             self.error = str(error) if isinstance(error, DasktokError) else f"An unexpected {type(error).__name__}."
 

@@ -13,7 +13,7 @@ from dasktok.options import OPTIONS, as_flag
 from dasktok.workspace.folder import FORMAT_VERSION, Workspace, load_sealed, new_id, sealed
 
 MOST_LISTED = 8
-# They only say where something is, so they matter only if what is there differs.
+# These options only say where something is, so they matter only if the content there differs.
 ADDRESSES = (
     *("input", "revision", "transform", "chat_template", "decontaminate"),
     *("tokenizer", "tokenizer_from", "vocab_file", "merge_file"),
@@ -35,7 +35,7 @@ class Description:
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        inputs = tuple((each.source, each.size, each.version) for each in manifest.inputs)
+        inputs = tuple((input_file.source, input_file.size, input_file.version) for input_file in manifest.inputs)
         return cls(manifest.options, inputs, str(manifest.recipe.get("fingerprint")))
 
     def against(self, there: "Description") -> str:
@@ -50,7 +50,7 @@ class Description:
         return "".join(f"\n  {line}" for line in (*listed, *more))
 
     def equals(self, there: "Description") -> bool:
-        """False where an option stands for content that only a fingerprint covers, such as a function's code."""
+        """Whether both describe one job. False if an option stands for content, such as code, that is not described."""
         is_same = (self.inputs, self.tokenizer) == (there.inputs, there.tokenizer)
         return is_same and not any(self._options_against(there)) and not any(map(self.options.get, CONTENTS))
 
@@ -58,9 +58,8 @@ class Description:
         return set(there.inputs) < set(self.inputs) and not any(self._options_against(there))
 
     def _options_against(self, there: "Description") -> Iterator[str]:
-        known = {
-            name: option.default for name, option in OPTIONS.items()
-        } | there.options  # it may be of an older release
+        # A dataset of an older release lacks some options.
+        known = {name: option.default for name, option in OPTIONS.items()} | there.options
         values = {name: (_spelt(known.get(name)), _spelt(own)) for name, own in self.options.items()}
         differing = [name for name, (old, new) in values.items() if old != new]
         same_input, same_tokenizer = self.inputs == there.inputs, self.tokenizer == there.tokenizer
@@ -99,11 +98,11 @@ def _files_against(now: Sequence[tuple[str, int, str]], there: Sequence[tuple[st
 
 @dataclass(frozen=True)
 class Identity:
-    """One of the two things that a rerun looks for: the finished output, or the first stage's shards."""
+    """The fingerprint and description by which a rerun recognizes the finished output, or the first stage's shards."""
 
     fingerprint: str
     description: Description
-    succeeds: str | None = None  # the fingerprint of a dataset that it holds all of, and so may replace
+    succeeds: str | None = None  # the fingerprint of a dataset that this one extends, and so may replace
     is_in_place: bool = False  # whether it is made from the dataset that it replaces
 
 
@@ -119,13 +118,13 @@ class Plan:
     mismatch: str | None = None  # why this job may no longer use a fast engine
     unpack_above: int = 2**62  # a partition that turns out to own more stored bytes than this is spooled and shared
     spool_size: int = 0
-    now: str = ""  # what a chat template is told of the time, which a rerun takes over
+    now: str = ""  # the date that a chat template is given, which a rerun reuses
 
     def save(self, workspace: Workspace) -> None:
         workspace.store.write(workspace.plan(self.fingerprint), [sealed(self)])
 
     def after_mismatch(self, reason: str) -> "Plan":
-        """The same cuts under a new id, which leaves every earlier shard behind."""
+        """Return the plan under a new id, so that no shard of the fast engine is reused."""
         return dataclasses.replace(self, id=new_id(), mismatch=reason)
 
 
@@ -134,7 +133,7 @@ def saved_plan(workspace: Workspace, fingerprint: str) -> Plan | None:
 
 
 def earlier_time(workspace: Workspace) -> str | None:
-    """What a chat template was told in the unfinished run at this prefix, or else for the dataset there."""
+    """Return the date that a chat template got in the unfinished run at this prefix, or else in the dataset there."""
     plans = (load_sealed(url, Plan) for url in workspace.plans())
     if times := [plan.now for plan in plans if plan and plan.now and plan.format_version == Plan.format_version]:
         return max(times)
@@ -145,7 +144,7 @@ def earlier_time(workspace: Workspace) -> str | None:
 
 
 def is_redoing(workspace: Workspace, plan: Plan | None) -> bool:
-    """For a job whose output stands: whether the plan is of an `--overwrite` under way, and not a mere leftover."""
+    """Whether the plan belongs to an unfinished `--overwrite` of a finished output, and is not a leftover."""
     return bool(plan and plan.overwrite and not workspace.store.stat(workspace.journal))
 
 

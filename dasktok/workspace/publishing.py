@@ -1,4 +1,4 @@
-"""The only step that touches final names, and the checks of what already stands under them."""
+"""Publishing gives the output its final names. This module also checks what is already under those names."""
 
 import functools
 import re
@@ -38,7 +38,7 @@ def standing_manifest(workspace: Workspace, overwrite: bool) -> Manifest | None:
 
 
 def is_finished(workspace: Workspace, manifest: Manifest, output: Identity) -> bool:
-    """Whether this very job's output stands whole."""
+    """Whether the manifest is this job's, and every file that it lists is there with the right size."""
     entries = (workspace.store.stat(beside(workspace.prefix, file.name)) for file in manifest.files)
     return manifest.fingerprint == output.fingerprint and all(
         entry and entry.size == file.size for entry, file in zip(entries, manifest.files, strict=True)
@@ -46,7 +46,7 @@ def is_finished(workspace: Workspace, manifest: Manifest, output: Identity) -> b
 
 
 def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], overwrite: bool) -> list[str]:
-    """The files that make way for `names`, indexes first. Raises if the user has not allowed that."""
+    """List the files to remove before publishing `names`, indexes first. Raises if the user has not allowed that."""
     manifest = standing_manifest(workspace, overwrite)
     if manifest and manifest.fingerprint not in (output.fingerprint, output.succeeds) and not overwrite:
         there = Description.of(manifest)
@@ -84,7 +84,7 @@ def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], ov
     for name in reversed(names):
         if name not in ours and (entry := workspace.store.stat(beside(workspace.prefix, name))):
             prefixes = (entry.url[: cut.start()] for cut in _NAME_CUT.finditer(entry.url, workspace.prefix.rfind("/")))
-            if owner := next((each for each in prefixes if entry.url in others(each)), None):
+            if owner := next((prefix for prefix in prefixes if entry.url in others(prefix)), None):
                 raise DatasetError(f"{entry.url} belongs to the dataset {owner}. Choose another --output-prefix.")
             if entry.is_folder or not overwrite:
                 remedy = "Move it" if entry.is_folder else "Add --overwrite to replace it"
@@ -94,7 +94,7 @@ def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], ov
 
 
 def publish(lease: Lease, old: Sequence[str], joins: Sequence[Join]) -> None:
-    """Old manifest away, old files away, then new files and new manifest: old and new never stand side by side.
+    """Remove the old manifest and files, then commit the new files and manifest, so old and new are never mixed.
 
     A driver may stall anywhere in this, so the lease is confirmed before each step. A commit cannot outlive the lease
     at all, since a successor begins by removing the joins.

@@ -48,8 +48,8 @@ def test_ranks_form_one_cluster_and_do_the_job_once(slurm, flags):
 )
 def test_only_a_step_of_its_own_makes_ranks_in_an_interactive_shell(slurm, typed, expected):
     Path("asking.py").write_text(
-        "from dasktok.core.process import Step\n"
-        "print(f'rank {step.rank}' if (step := Step.here()) else 'alone', file=open('answers', 'a'), flush=True)"
+        "from dasktok.core.process import SrunStep\n"
+        "print(f'rank {step.rank}' if (step := SrunStep.here()) else 'alone', file=open('answers', 'a'), flush=True)"
     )
     asking = shlex.join([sys.executable, "asking.py"])
     shell = f'test "$SLURM_PROCID" != 0 || {typed.format(asking=asking, quoted=shlex.quote(asking))}; true'

@@ -11,7 +11,7 @@ from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS
 from dasktok.formats.manifest import MOST_LEFT_OUT, UNLIKE_SPLITS, Column, Merged, Provenance, beside, combined_overlaps
 from dasktok.stages.load.survey import Member, Survey
-from dasktok.stages.load.task import LoadRecord, Range
+from dasktok.stages.load.task import DocumentRange, LoadRecord
 from dasktok.stores import redacted
 
 NO_SEPARATOR = "Documents have no separator: the index says where each ends, but a trainer that packs them cannot tell."
@@ -28,15 +28,20 @@ class Totals:
     joined: int  # documents whose sequences became one
 
 
-def totals_by_member(found: Survey, ranges: Sequence[Range], records: Sequence[LoadRecord]) -> list[Totals]:
+def totals_by_member(found: Survey, ranges: Sequence[DocumentRange], records: Sequence[LoadRecord]) -> list[Totals]:
     by_member: list[list[LoadRecord]] = [[] for _ in found.members]
     for each, record in zip(ranges, records, strict=True):
         by_member[each.member].append(record)
-    totals, drawn = list(map(_totals, found.members, by_member)), {each.member for each in ranges if each.draw}
+    totals, drawn = (
+        list(map(_totals, found.members, by_member)),
+        {document_range.member for document_range in ranges if document_range.draw},
+    )
     for at, (member, own) in enumerate(zip(found.members, totals, strict=True)):
-        if at not in drawn and (listed := sum(stem.extent.tokens for stem in member.stems)) != sum(own.tokens):
+        if at not in drawn and (listed := sum(token_file.extent.tokens for token_file in member.token_files)) != sum(
+            own.tokens
+        ):
             raise DatasetError(f"The documents of {member.prefix} hold {sum(own.tokens):,} of its {listed:,} tokens.")
-    if not all(map(any, zip(*(each.tokens for each in totals), strict=True))):
+    if not all(map(any, zip(*(loaded.tokens for loaded in totals), strict=True))):
         raise DatasetError("The datasets hold no token.")
     return totals
 
@@ -51,28 +56,31 @@ def _totals(member: Member, records: Sequence[LoadRecord]) -> Totals:
     )
 
 
-def ledger_of(found: Survey, totals: Sequence[Totals], ranges: Sequence[Range]) -> Ledger:
-    """The datasets' own ledgers as one stage, and then what was loaded of them."""
-    draws = {each.member: each.draw for each in ranges if each.draw}
+def ledger_of(found: Survey, totals: Sequence[Totals], ranges: Sequence[DocumentRange]) -> Ledger:
+    """Sum the datasets' own ledgers as one stage, and add the stage that loaded them."""
+    draws = {document_range.member: document_range.draw for document_range in ranges if document_range.draw}
     undrawn = sum(draw.order.total - draw.stop for draw in draws.values())
     is_unlike = not found.is_split_alike or found.members[0].split_rule == found.members[0].prefix
     changes = Changes(
         {"files": sum(map(_not_taken, found.members)), "mix": undrawn},
         notes={UNLIKE_SPLITS: int(is_unlike)},
     )
-    before = sum((_own_ledger(each).as_one("sources") for each in found.members), Ledger())
-    return before.then("load", sum(each.documents for each in totals), changes)
+    before = sum((_own_ledger(member).as_one("sources") for member in found.members), Ledger())
+    return before.then("load", sum(loaded.documents for loaded in totals), changes)
 
 
 def _own_ledger(member: Member) -> Ledger:
-    rows = sum(each.rows for each in member.inputs)
+    rows = sum(input_file.rows for input_file in member.inputs)
     return member.manifest.ledger_of(member.columns[0]) if member.manifest else Ledger.of("", rows, rows, Changes())
 
 
 def _not_taken(member: Member) -> int:
-    """The documents in those of its token files that are not merged."""
-    taken, outputs = {stem.url for stem in member.stems}, member.manifest.outputs if member.manifest else ()
-    own = (each for each in outputs if each.column == member.columns[0])
+    """Count the dataset's documents that lie in token files which are not merged."""
+    taken, outputs = (
+        {token_file.url for token_file in member.token_files},
+        member.manifest.outputs if member.manifest else (),
+    )
+    own = (written for written in outputs if written.column == member.columns[0])
     return sum(each.documents for each in own if beside(member.prefix, each.stem) not in taken)
 
 
@@ -88,24 +96,24 @@ def provenance_of(found: Survey, options: dict[str, Any], totals: Sequence[Total
     )
     return Provenance(
         bytes_read=found.size,
-        rows_repaired=sum(each.rows_repaired for each in manifests),
+        rows_repaired=sum(manifest.rows_repaired for manifest in manifests),
         engine="merge",
         options=options,
         recipe=dataclasses.asdict(found.recipe),
         columns=tuple(_column(name, number, members, totals) for number, name in enumerate(members[0].columns)),
         sentence_splitter=manifests[0].sentence_splitter if manifests else None,
         dataset=manifests[0].dataset if manifests and not members[1:] else None,
-        row_ids=any(each.row_ids for each in manifests),
+        row_ids=any(manifest.row_ids for manifest in manifests),
         merged=tuple(
             Merged(redacted(each.prefix), sum(file.size for file in each.files), own.documents, sum(own.tokens))
             for each, own in zip(members, totals, strict=True)
         ),
         one_recipe=found.one_recipe and read_alike,
         warnings=(*found.warnings, *_losses(found, totals, packed)),
-        files_left_out=sum(each.files_left_out for each in manifests),
-        left_out=tuple(name for each in manifests for name in each.left_out)[:MOST_LEFT_OUT],
-        benchmarks=combined_overlaps(each for manifest in manifests for each in manifest.benchmarks),
-        inputs=tuple(each for member in members for each in member.inputs),
+        files_left_out=sum(manifest.files_left_out for manifest in manifests),
+        left_out=tuple(name for manifest in manifests for name in manifest.left_out)[:MOST_LEFT_OUT],
+        benchmarks=combined_overlaps(benchmark for manifest in manifests for benchmark in manifest.benchmarks),
+        inputs=tuple(input_file for member in members for input_file in member.inputs),
     )
 
 
@@ -132,11 +140,11 @@ def _own_column(member: Member, number: int, totals: Totals) -> Column:
 
 
 def _losses(found: Survey, totals: Sequence[Totals], packed: bool) -> Iterator[str]:
-    if not packed and any(each.pack_length for each in found.members):
+    if not packed and any(member.pack_length for member in found.members):
         yield "The packs are undone, and every document is kept. To pack again, add --pack and --max-length."
-    if (empty := sum(sum(each.empty) for each in totals)) and not FORMATS[found.format].keeps_empty:
+    if (empty := sum(sum(loaded.empty) for loaded in totals)) and not FORMATS[found.format].keeps_empty:
         yield f"The {found.format} format has no empty documents, which left out {counted(empty, 'document')}."
-    if joined := sum(each.joined for each in totals):
+    if joined := sum(loaded.joined for loaded in totals):
         yield (
             f"The {found.format} format has no sequences, so the boundaries between the sentences or list items of "
             f"{counted(joined, 'document')} are lost. Every token is kept."

@@ -1,6 +1,6 @@
 """The driver's side of loading: it cuts datasets into ranges, and makes it safe to replace one that is being read.
 
-Any other work folder of an earlier version is a cache, and is redone.
+The shards of an interrupted merge may be the only copy of its documents, so those of an earlier version are upgraded.
 """
 
 import collections
@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from dasktok.clusters.tasks import step
+from dasktok.clusters.tasks import delayed_task
 from dasktok.core.arrays import Tokens, running_total
 from dasktok.core.stored import fingerprint
 from dasktok.core.units import counted, readable_size
@@ -28,10 +28,20 @@ from dasktok.options.job import ONE_COLUMN
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime, Stage
 from dasktok.stages.load.provenance import ledger_of, provenance_of, totals_by_member
-from dasktok.stages.load.survey import Member, Side, Stem, Survey, survey
-from dasktok.stages.load.task import ColumnRead, LoadRecord, Range, TaskConfig, load_range, require_checksum
+from dasktok.stages.load.survey import Member, SplitFiles, Survey, TokenFileInfo, survey
+from dasktok.stages.load.task import ColumnRead, DocumentRange, LoadConfig, LoadRecord, load_range, require_checksum
 from dasktok.stages.mix import Mix, find_draw, quotas
-from dasktok.stages.shards import Blob, Documents, PlacedShard, Record, Shard, ShardSet, fields, read_piece, write_blob
+from dasktok.stages.shards import (
+    Blob,
+    Documents,
+    PlacedShard,
+    Shard,
+    ShardSet,
+    TaskRecord,
+    fields,
+    read_piece,
+    write_blob,
+)
 from dasktok.stages.shards.shard import pack_table
 from dasktok.stages.tokenize.prepare import partition_size
 from dasktok.stores import Missing, absolute, combined_crc, redacted, store_for
@@ -45,7 +55,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _SavedSurvey:
-    """A dataset that is being replaced is gone for a moment. With this and the shards, a rerun can do without it."""
+    """The survey of a merge in place. With it and the shards, a rerun does not need the replaced dataset."""
 
     request: str
     survey: Survey
@@ -71,7 +81,7 @@ def cuts(found: Survey, size: int) -> Cuts:
     return tuple(((at, *cut),) for at, (_, side) in enumerate(_sides(found)) for cut in _cut(side, size))
 
 
-def ranges(found: Survey, planned: Cuts) -> Iterator[Range]:
+def ranges(found: Survey, planned: Cuts) -> Iterator[DocumentRange]:
     sides = _sides(found)
     starts = [[_starts(column) for column in side.columns] for _, side in sides]
     for number, ((at, start, stop),) in enumerate(planned):
@@ -84,41 +94,41 @@ def ranges(found: Survey, planned: Cuts) -> Iterator[Range]:
         )
         lists = member.lists if not start and side is member.sides[0] else ()
         own = side.held_out, member.vocabulary, lists, member.masked
-        yield Range(number, place, member.prefix, firsts, start, stop - start, *own)
+        yield DocumentRange(number, place, member.prefix, firsts, start, stop - start, *own)
 
 
-def _sides(found: Survey) -> list[tuple[int, Side]]:
+def _sides(found: Survey) -> list[tuple[int, SplitFiles]]:
     return [(number, side) for number, member in enumerate(found.members) for side in member.sides]
 
 
-def _starts(stems: Sequence[Stem]) -> np.ndarray:
-    return running_total([stem.extent.documents for stem in stems])
+def _starts(token_files: Sequence[TokenFileInfo]) -> np.ndarray:
+    return running_total([token_file.extent.documents for token_file in token_files])
 
 
-def _cut(side: Side, size: int) -> Iterator[tuple[int, int]]:
-    """Even numbers of documents, and a cut wherever a file of any column ends."""
-    total = sum(stem.size + 32 * stem.extent.documents for column in side.columns for stem in column)
+def _cut(side: SplitFiles, size: int) -> Iterator[tuple[int, int]]:
+    """Cut a split into ranges of about equally many documents, and wherever a file of any column ends."""
+    total = sum(token_file.size + 32 * token_file.extent.documents for column in side.columns for token_file in column)
     step = max(1, side.documents * size // max(1, total))
     for start, stop in itertools.pairwise(sorted({at for own in side.columns for at in _starts(own).tolist()})):
         count = -(-(stop - start) // step)
         yield from itertools.pairwise(start + (stop - start) * cut // count for cut in range(count + 1))
 
 
-def check_ids(ranges: Sequence[Range], records: Sequence[LoadRecord]) -> None:
-    """The checksums of a file's ranges combine into the one that its manifest lists."""
-    runs: Mapping[tuple[int, Stem], list[tuple[int, int]]] = collections.defaultdict(list)
+def check_ids(ranges: Sequence[DocumentRange], records: Sequence[LoadRecord]) -> None:
+    """Check that the checksums of each file's ranges combine into the one that its manifest lists."""
+    runs: Mapping[tuple[int, TokenFileInfo], list[tuple[int, int]]] = collections.defaultdict(list)
     for each, record in zip(ranges, records, strict=True):
-        for (stem, _), read in zip(each.starts, record.stats, strict=True):
-            runs[each.member, stem].append((read.crc, read.size))
-    for (_, stem), own in runs.items():
-        for file in stem.files[:1] if FORMATS[stem.format].is_bare else ():
-            require_checksum(stem.url_of(file), file, combined_crc(own), sum(size for _, size in own))
+        for (token_file, _), read in zip(each.starts, record.stats, strict=True):
+            runs[each.member, token_file].append((read.crc, read.size))
+    for (_, token_file), own in runs.items():
+        for file in token_file.files[:1] if FORMATS[token_file.format].is_bare else ():
+            require_checksum(token_file.url_of(file), file, combined_crc(own), sum(size for _, size in own))
 
 
-def migrate_records(plan: Plan, dtype: str, run: Runtime) -> None:
+def migrate_records(plan: Plan, dtype: str, runtime: Runtime) -> None:
     """Rewrite each record and its table in today's form. The ids stay where they are, and a kill does no harm."""
-    folder, urls = run.workspace.stage(plan.id), run.workspace.find(RECORDS, below=f"{plan.id}/records")
-    run.executor.call_groups("upgrade", _upgrade_record, [[(folder, url, dtype) for url in urls]])
+    folder, urls = runtime.workspace.stage(plan.id), runtime.workspace.find(RECORDS, below=f"{plan.id}/records")
+    runtime.executor.call_groups("upgrade", _upgrade_record, [[(folder, url, dtype) for url in urls]])
 
 
 def _upgrade_record(folder: str, url: str, dtype: str) -> None:
@@ -130,7 +140,7 @@ def _upgrade_record(folder: str, url: str, dtype: str) -> None:
         return
     stats = [ColumnRead(*each) for each in old["read"]]
     attachments = msgspec.convert(old["skipped"], tuple[Blob, ...])
-    store_for(url).write(url, [sealed(Record(old["name"], old["run_id"], stats, shards, attachments))])
+    store_for(url).write(url, [sealed(TaskRecord(old["name"], old["run_id"], stats, shards, attachments))])
 
 
 def _upgraded_shard(folder: str, record: str, old: dict[str, Any], dtype: str) -> Shard:
@@ -163,7 +173,7 @@ class Load:
         saved = survey_of_cut_off_run(Workspace.at(output.prefix), self._request)
         self.survey = found = saved or survey(datasets.names, *asked)
         self.job = job = dataclasses.replace(
-            job, lengths=lengths.settled(any(each.needs_mask for each in found.members))
+            job, lengths=lengths.settled(any(member.needs_mask for member in found.members))
         )
         packs = [member.pack_length or 0 for member in found.members]
         self.keeps_packs, self._repacks = not following and found.is_split_alike and all(packs), bool(lengths.pack)
@@ -211,14 +221,18 @@ class Load:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """They leave out what a replaced dataset holds, so that running a command twice adds nothing twice."""
-        contents = [None if self._is_replaced(each) else each.contents for each in self.survey.members]
+        """The options leave out a replaced dataset's contents, so that running a command twice adds nothing twice."""
+        contents = [None if self._is_replaced(member) else member.contents for member in self.survey.members]
         return {"datasets": contents, "columns": self.output.columns, "tokenizer": self.survey.recipe.fingerprint}
 
     @cached_property
     def identity(self) -> Identity:
         found, recorded = self.survey, self.recorded_options
-        inputs = tuple((each.source, each.size, each.version) for member in found.members for each in member.inputs)
+        inputs = tuple(
+            (input_file.source, input_file.size, input_file.version)
+            for member in found.members
+            for input_file in member.inputs
+        )
         options = {name: recorded[name] for name in ("input", "format", "columns")}
         description = Description(options, inputs, found.recipe.fingerprint)
         workspace, unversioned = Workspace.at(self.output.prefix), fingerprint(*self.deciding())
@@ -227,7 +241,7 @@ class Load:
         return Identity(fingerprint(self.name, self.version, *self.deciding()), description)
 
     def deciding(self) -> tuple[Any, ...]:
-        """All that its shards depend on."""
+        """Return everything that the stage's shards depend on."""
         found, more = self.survey, list[Any](["packs"] if self.keeps_packs else [])
         if self.job.mix.is_asked:
             more += [list(self._short_quotas.items()), self._short_quotas and self.job.selection.seed]
@@ -238,8 +252,8 @@ class Load:
         return self.survey.recipe, self.survey.spec
 
     def check_size(self) -> None:
-        stems = (stem for member in self.survey.members for stem in member.sides[0].columns[0])
-        self.output.check_column_fits(sum(stem.extent.tokens for stem in stems))
+        token_files = (token_file for member in self.survey.members for token_file in member.sides[0].columns[0])
+        self.output.check_column_fits(sum(token_file.extent.tokens for token_file in token_files))
 
     def check_unchanged(self) -> None:
         for file in self.files:
@@ -252,20 +266,20 @@ class Load:
         return Plan(cuts=cuts(self.survey, size))
 
     def adopts(self, plan: Plan) -> bool:
-        """Its shards may be the only copy of a dataset that it was replacing, so they serve every version."""
+        """Accept a plan of any version, since its shards may be the only copy of a dataset that it was replacing."""
         return True
 
     def most_tasks(self, plan: Plan) -> int:
         return len(plan.cuts)
 
-    def run(self, plan: Plan, run: Runtime) -> ShardSet:
-        found, folder = self.survey, run.workspace.stage(plan.id)
+    def run(self, plan: Plan, runtime: Runtime) -> ShardSet:
+        found, folder = self.survey, runtime.workspace.stage(plan.id)
         if self.reads_its_output:
-            self.save_survey(run.workspace)
+            self.save_survey(runtime.workspace)
         if plan.format_version == 1:
-            migrate_records(plan, self.output.dtype.name, run)
-        config = TaskConfig(
-            run.id,
+            migrate_records(plan, self.output.dtype.name, runtime)
+        config = LoadConfig(
+            runtime.id,
             folder,
             found.format,
             found.dtype,
@@ -275,21 +289,23 @@ class Load:
             self.keeps_packs,
             self.job.mix.is_asked,
         )
-        wanted = self._with_draws(list(ranges(found, plan.cuts)), run)
-        records = _records(config, wanted, run)
+        wanted = self._with_draws(list(ranges(found, plan.cuts)), runtime)
+        records = _records(config, wanted, runtime)
         check_ids(wanted, records)
         totals = totals_by_member(found, wanted, records)
         rows, lines = (
-            running_total([sum(getattr(each, what) for each in member.inputs) for member in found.members]).tolist()
+            running_total(
+                [sum(getattr(input_file, what) for input_file in member.inputs) for member in found.members]
+            ).tolist()
             for what in ("rows", "lines")
         )
-        numbers = running_total([each.documents for each in wanted]).tolist()
+        numbers = running_total([document_range.documents for document_range in wanted]).tolist()
         shards = [
             PlacedShard(shard, folder, rows[each.member], lines[each.member], numbers[each.number], each.member)
             for each, record in zip(wanted, records, strict=True)
             for shard in record.shards
         ]
-        written = sum(len(record.shards) for record in records if record.run_id == run.id)
+        written = sum(len(record.shards) for record in records if record.run_id == runtime.id)
         blobs = [blob for record in records for blob in record.attachments]
         return ShardSet(
             shards=shards,
@@ -308,27 +324,31 @@ class Load:
             reused=len(shards) - written,
         )
 
-    def _with_draws(self, wanted: list[Range], run: Runtime) -> list[Range]:
+    def _with_draws(self, wanted: list[DocumentRange], runtime: Runtime) -> list[DocumentRange]:
         for at, quota in self._short_quotas.items():
-            own = [each for each in wanted if each.member == at and not each.held_out]
+            own = [
+                document_range
+                for document_range in wanted
+                if document_range.member == at and not document_range.held_out
+            ]
             parts, name = [(each.documents, each.lengths) for each in own], self.survey.members[at].prefix
-            draw = find_draw(self.job.selection.seed, name, parts, quota, run)
+            draw = find_draw(self.job.selection.seed, name, parts, quota, runtime)
             for each in own:
                 wanted[each.number] = dataclasses.replace(each, draw=draw)
         return wanted
 
 
 def _short_quotas(mix: MixOptions, members: Sequence[Member]) -> dict[int, int]:
-    """Those of the datasets that give less than one epoch."""
-    sizes = [each.training.tokens for each in members]
-    wanted = quotas(mix, [redacted(each.prefix) for each in members], sizes)
+    """Return the quota of each dataset that gives less than one epoch, by the dataset's number."""
+    sizes = [member.training.tokens for member in members]
+    wanted = quotas(mix, [redacted(member.prefix) for member in members], sizes)
     return {at: quota for at, quota in enumerate(wanted) if quota < sizes[at]}
 
 
 def _output_spec(found: Survey, output: OutputOptions, pack_length: int | None) -> OutputSpec:
     format, members = FORMATS[found.format], found.members
-    shares = (each.manifest.options.get("validation") for each in members if each.manifest and each.sides[1:])
-    masked = any(each.needs_mask or (each.masked and format.holds_mask) for each in members)
+    shares = (member.manifest.options.get("validation") for member in members if member.manifest and member.sides[1:])
+    masked = any(member.needs_mask or (member.masked and format.holds_mask) for member in members)
     check_holds(format, masked, len(members[0].columns), output.tokens_per_file)
     return OutputSpec(
         prefix=absolute(output.prefix),
@@ -336,18 +356,20 @@ def _output_spec(found: Survey, output: OutputOptions, pack_length: int | None) 
         dtype=np.dtype(found.dtype),
         columns=members[0].columns,
         validation=next(shares, None),
-        sentences=format.keeps_sequences and all(each.sentences for each in members),
+        sentences=format.keeps_sequences and all(member.sentences for member in members),
         tokens_per_file=output.tokens_per_file or format.defaults(None).get("tokens_per_file"),
         masked=masked,
         pack_length=pack_length,
     )
 
 
-def _records(config: TaskConfig, ranges: Sequence[Range], run: Runtime) -> list[LoadRecord]:
-    run.tracker.begin("read", sum(each.size for each in ranges))
+def _records(config: LoadConfig, ranges: Sequence[DocumentRange], runtime: Runtime) -> list[LoadRecord]:
+    runtime.tracker.begin("read", sum(document_range.size for document_range in ranges))
     records = {}
-    for at, record in run.executor.stream("read", ranges, lambda own: [step(load_range, config, r)() for r in own]):
+    for at, record in runtime.executor.stream(
+        "read", ranges, lambda own: [delayed_task(load_range, config, r)() for r in own]
+    ):
         records[at], tokens = record, sum(extent.tokens for shard in record.shards for extent in shard.extents)
         sizes = ranges[at].size, ranges[at].documents, tokens
-        run.tracker.finish_task(record.name, *sizes, record.run_id != run.id, len(record.shards))
+        runtime.tracker.finish_task(record.name, *sizes, record.run_id != runtime.id, len(record.shards))
     return [records[at] for at in range(len(ranges))]

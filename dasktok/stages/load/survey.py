@@ -25,14 +25,14 @@ _MEGATRON_STEM = re.compile(r".*_([^_/]+)_(document|sentence)(-\d+)?")
 
 
 @dataclass(frozen=True)
-class Stem:
+class TokenFileInfo:
     """A token file, and what its manifest says of it and of the files beside it."""
 
     url: str
     format: str
     dtype: str
     extent: Extent
-    files: tuple[File, ...]  # none for another tool's
+    files: tuple[File, ...]  # empty if another tool wrote the file
 
     @property
     def size(self) -> int:
@@ -43,38 +43,38 @@ class Stem:
 
 
 @dataclass(frozen=True)
-class Side:
-    """Documents that follow one another: for each column, the token files that hold them."""
+class SplitFiles:
+    """The training or the validation split of a dataset: for each column, its token files in order."""
 
     held_out: bool
-    columns: tuple[tuple[Stem, ...], ...]
+    columns: tuple[tuple[TokenFileInfo, ...], ...]
 
     @property
     def documents(self) -> int:
-        return sum(stem.extent.documents for stem in self.columns[0])
+        return sum(token_file.extent.documents for token_file in self.columns[0])
 
 
 @dataclass(frozen=True)
 class Member:
-    """One of the datasets."""
+    """One of the datasets of a merge."""
 
     prefix: str
     manifest: Manifest | None
     columns: tuple[str, ...]
-    sides: tuple[Side, ...]
+    sides: tuple[SplitFiles, ...]
     inputs: tuple[Input, ...]  # another tool's token file stands for its own input, a document for a row
     files: tuple[InputFile, ...]
     sentences: bool
     vocabulary: Vocabulary | None
 
     @property
-    def stems(self) -> list[Stem]:
-        return [stem for side in self.sides for column in side.columns for stem in column]
+    def token_files(self) -> list[TokenFileInfo]:
+        return [token_file for side in self.sides for column in side.columns for token_file in column]
 
     @property
     def contents(self) -> object:
-        """Changes when its tokens do, and stays when a dataset with a manifest is moved."""
-        return [stem.files for stem in self.stems] if self.manifest else self.files
+        """A value that changes when the tokens do, but not when a dataset with a manifest is moved."""
+        return [token_file.files for token_file in self.token_files] if self.manifest else self.files
 
     @property
     def lists(self) -> tuple[File, ...]:
@@ -84,13 +84,15 @@ class Member:
 
     @property
     def training(self) -> Extent:
-        """Its documents that are not held out, with their tokens in all columns."""
+        """The number of training documents, and their tokens in all columns."""
         side = next(side for side in self.sides if not side.held_out)
-        return Extent(side.documents, 0, sum(stem.extent.tokens for column in side.columns for stem in column))
+        return Extent(
+            side.documents, 0, sum(token_file.extent.tokens for column in side.columns for token_file in column)
+        )
 
     @property
     def split_rule(self) -> object:
-        """Equal for two datasets that hold out the same texts. None for one with no validation side."""
+        """A value that is equal for datasets that hold out the same texts. None without a validation side."""
         if not (self.manifest and self.sides[1:]):
             return None
         return self.manifest.split_share(self.columns[0]) or self.prefix
@@ -114,7 +116,7 @@ class Member:
     def is_whole(self) -> bool:
         """Whether every token file of the chosen columns is taken."""
         outputs = self.manifest.outputs if self.manifest else ()
-        return sum(output.column in self.columns for output in outputs) <= len(self.stems)
+        return sum(output.column in self.columns for output in outputs) <= len(self.token_files)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Survey:
     @property
     def is_split_alike(self) -> bool:
         """Whether equal texts lie on the same side in all of the datasets."""
-        return len({each.split_rule for each in self.members}) == 1
+        return len({member.split_rule for member in self.members}) == 1
 
     @property
     def size(self) -> int:
@@ -159,7 +161,7 @@ def survey(
                 f"{', '.join(member.columns)}. Choose the same ones, in the same order, with --columns."
             )
     target = FORMATS[format or locations[0].format.name]
-    widest = max(np.dtype(stem.dtype).itemsize for member in members for stem in member.stems)
+    widest = max(np.dtype(token_file.dtype).itemsize for member in members for token_file in member.token_files)
     dtype = target.dtype(agreement.recipe.vocab_size or (1 if widest <= 2 else 2**31))
     warnings = (*agreement.warnings, *_warnings(members))
     recipe, spec, config = agreement.recipe, agreement.spec, agreed_config(locations)
@@ -174,27 +176,34 @@ def _member(location: Location, wanted: Sequence[str]) -> Member:
     listed = {beside(location.prefix, file.name): file for file in manifest.files}
     endings = location.endings
 
-    def stem(url: str) -> Stem:
+    def token_file(url: str) -> TokenFileInfo:
         output = location.output(url)
         if not output or any(url + ending not in listed for ending in endings):
             raise DatasetError(f"The manifest of {location.prefix} does not list the files of {url}.")
         extent = Extent(output.documents, output.sequences, output.tokens)
-        return Stem(url, manifest.format, manifest.dtype, extent, tuple(listed[url + ending] for ending in endings))
+        return TokenFileInfo(
+            url, manifest.format, manifest.dtype, extent, tuple(listed[url + ending] for ending in endings)
+        )
 
     sides = tuple(
-        Side(
+        SplitFiles(
             split == "valid" and len(splits) > 1,
-            tuple(tuple(map(stem, location.only(column, split).stems)) for column in columns),
+            tuple(tuple(map(token_file, location.only(column, split).stems)) for column in columns),
         )
         for split in splits
     )
     if any(sum(each.extent.documents for each in own) != side.documents for side in sides for own in side.columns):
         raise unaligned(location.prefix)
-    stems = [each for side in sides for own in side.columns for each in own]
-    files = tuple(_standing(beside(location.prefix, file.name), file.size) for each in stems for file in each.files)
-    places = [[each.name for each in manifest.columns].index(column) for column in columns]
+    token_files = [each for side in sides for own in side.columns for each in own]
+    files = tuple(
+        _standing(beside(location.prefix, file.name), file.size)
+        for token_file in token_files
+        for file in token_file.files
+    )
+    places = [[column.name for column in manifest.columns].index(column) for column in columns]
     inputs = tuple(
-        dataclasses.replace(each, tokens=tuple(each.tokens[at] for at in places)) for each in manifest.inputs
+        dataclasses.replace(input_file, tokens=tuple(input_file.tokens[at] for at in places))
+        for input_file in manifest.inputs
     )
     sentences = bool(manifest.options.get("split_sentences"))
     return Member(location.prefix, manifest, columns, sides, inputs, files, sentences, None)
@@ -221,7 +230,7 @@ def _foreign(location: Location, wanted: Sequence[str]) -> Member:
         prefix=url,
         manifest=None,
         columns=tuple(wanted or [named[1] if named else "text"]),
-        sides=(Side(False, ((Stem(url, format.name, index.dtype.name, index.extent, ()),),)),),
+        sides=(SplitFiles(False, ((TokenFileInfo(url, format.name, index.dtype.name, index.extent, ()),),)),),
         inputs=(Input(data.name, data.size, data.version, documents, documents, (index.extent.tokens,)),),
         files=(data, *indexes),
         sentences=bool(named and named[2] == "sentence"),
@@ -238,12 +247,15 @@ def _standing(url: str, size: int | None = None) -> InputFile:
 
 
 def _warnings(members: Sequence[Member]) -> Iterator[str]:
-    if len({each.sentences for each in members}) > 1:
+    if len({member.sentences for member in members}) > 1:
         yield "Only some of the datasets are split into sentences."
-    if any(file.url.endswith(".csv.gz") for each in members if not each.manifest for file in each.files):
+    if any(file.url.endswith(".csv.gz") for member in members if not member.manifest for file in member.files):
         yield "The id, src and loc of another tool's .csv.gz are not kept: a source row is a document of its .npy."
     seen = collections.Counter(
-        key for each in members if each.is_whole for key in {(i.source, i.version, i.row_range) for i in each.inputs}
+        key
+        for member in members
+        if member.is_whole
+        for key in {(i.source, i.version, i.row_range) for i in member.inputs}
     )
     if twice := [name for (name, version, _), count in seen.items() if count > 1 and version]:
         yield f"{counted(len(twice), 'input file')} went into more than one of the datasets, such as {twice[0]}."

@@ -15,9 +15,9 @@ from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS, Vocabulary, origins
 from dasktok.formats.manifest import File, beside
 from dasktok.formats.origins import Origins
-from dasktok.stages.load.survey import Stem, unaligned
+from dasktok.stages.load.survey import TokenFileInfo, unaligned
 from dasktok.stages.mix import Draw
-from dasktok.stages.shards import Blob, Documents, Record, Shard, fields, recorded, write_blob, write_shards
+from dasktok.stages.shards import Blob, Documents, Shard, TaskRecord, fields, recorded, write_blob, write_shards
 from dasktok.stores import crc32, store_for
 
 T = TypeVar("T")
@@ -26,8 +26,8 @@ BATCH_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
-class TaskConfig:
-    """The same for every task of a merge."""
+class LoadConfig:
+    """The settings that every task of a merge shares."""
 
     run_id: str
     folder: str
@@ -35,20 +35,20 @@ class TaskConfig:
     dtype: str
     vocab_size: int  # 0 if it is not known
     has_ids: bool = False  # whether any dataset has row ids, as then every row needs one
-    masked: bool = False  # likewise, for a mask
+    masked: bool = False  # whether any dataset has a mask, as then every document needs one
     keeps_packs: bool = False
-    renumbers: bool = False  # each shard from 0, and not from its range's start
+    renumbers: bool = False  # whether each shard is numbered from 0, and not from its range's start
 
 
 @dataclass(frozen=True)
-class Range:
+class DocumentRange:
     """One task's input. It lies within one token file of each column."""
 
     number: int
     member: int
     prefix: str
-    starts: tuple[tuple[Stem, int], ...]  # for each column: its file, and the first document there
-    first: int  # the same document, counted through its side
+    starts: tuple[tuple[TokenFileInfo, int], ...]  # for each column: its file, and the first document there
+    first: int  # the number of that document in its split
     documents: int
     held_out: bool
     vocabulary: Vocabulary | None
@@ -62,47 +62,50 @@ class Range:
 
     @property
     def size(self) -> int:
-        return sum(stem.size * self.documents // stem.extent.documents for stem, _ in self.starts)
+        return sum(token_file.size * self.documents // token_file.extent.documents for token_file, _ in self.starts)
 
     def lengths(self) -> NDArray[np.int64]:
-        """Of its documents, over all columns. Only the indexes are read."""
-        files = ((TokenFile(stem.url, FORMATS[stem.format], self.vocabulary), start) for stem, start in self.starts)
+        """Return each document's length, summed over the columns. Only the indexes are read."""
+        files = (
+            (TokenFile(token_file.url, FORMATS[token_file.format], self.vocabulary), start)
+            for token_file, start in self.starts
+        )
         return np.sum([np.diff(file.index.bounds(start, start + self.documents)) for file, start in files], axis=0)
 
     def __str__(self) -> str:
-        stem, start = self.starts[0]
-        return f"documents {start:,} to {start + self.documents:,} of {stem.url}"
+        token_file, start = self.starts[0]
+        return f"documents {start:,} to {start + self.documents:,} of {token_file.url}"
 
 
 @dataclass(frozen=True, slots=True)
 class ColumnRead:
-    crc: int  # these two: of the ids that were read
+    crc: int  # this and `size` describe the ids that were read
     size: int
     joined: int  # documents whose sequences became one
 
 
-LoadRecord = Record[tuple[ColumnRead, ...]]  # its attachments are its dataset's lists
+LoadRecord = TaskRecord[tuple[ColumnRead, ...]]  # its attachments are its dataset's lists
 
 
-def load_range(config: TaskConfig, wanted: Range) -> LoadRecord:
+def load_range(config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
     return recorded(config.folder, wanted.name, LoadRecord, functools.partial(_load, config, wanted))
 
 
-def _load(config: TaskConfig, wanted: Range) -> LoadRecord:
+def _load(config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
     def write(documents: Documents, first: int) -> list[Shard]:
         kept = wanted.draw.of(documents, first) if wanted.draw else documents
         return write_shards(config.folder, wanted.number, [kept], config.renumbers)
 
     shards, read = read_range(config, wanted, write)
     lists = tuple(_copy_list(wanted, file, config.folder) for file in wanted.lists)
-    return Record(wanted.name, config.run_id, read, tuple(shards), lists)
+    return TaskRecord(wanted.name, config.run_id, read, tuple(shards), lists)
 
 
 def read_range(
-    config: TaskConfig, wanted: Range, use: Callable[[Documents, int], list[T]]
+    config: LoadConfig, wanted: DocumentRange, use: Callable[[Documents, int], list[T]]
 ) -> tuple[list[T], tuple[ColumnRead, ...]]:
-    """`use` gets each batch, with the number of its first document in its side."""
-    columns = [_Column(stem, start, wanted.vocabulary) for stem, start in wanted.starts]
+    """Read the range, and call `use` with each batch and the number of its first document in its split."""
+    columns = [_Column(token_file, start, wanted.vocabulary) for token_file, start in wanted.starts]
     results: list[T] = []
     for start, stop in _batches(columns, wanted.documents, config.keeps_packs):
         checkpoint()
@@ -127,7 +130,7 @@ def read_range(
 
 
 def _batches(columns: Sequence["_Column"], documents: int, keeps_packs: bool) -> Iterator[tuple[int, int]]:
-    """A pack goes with the range, and with the batch, in which it starts."""
+    """Cut the range into batches. A pack belongs to the range and the batch in which it starts."""
 
     def whole(place: int) -> int:
         return columns[0].file.next_pack(columns[0].first + place) - columns[0].first if keeps_packs else place
@@ -142,7 +145,7 @@ def _batches(columns: Sequence["_Column"], documents: int, keeps_packs: bool) ->
         start = stop
 
 
-def _copy_list(wanted: Range, file: File, folder: str) -> Blob:
+def _copy_list(wanted: DocumentRange, file: File, folder: str) -> Blob:
     url = beside(wanted.prefix, file.name)
     blob = write_blob(folder, wanted.number, "." + file.name.split(".")[-2], store_for(url).stream(url))
     require_checksum(url, file, blob.crc, blob.size)
@@ -157,15 +160,15 @@ def require_checksum(url: str, file: File, crc: int, size: int) -> None:
 class _Column:
     """Reads a range of one token file in order, and keeps the checksum of the ids that it has read."""
 
-    def __init__(self, stem: Stem, first: int, vocabulary: Vocabulary | None) -> None:
-        self.stem, self.first = stem, first
+    def __init__(self, token_file: TokenFileInfo, first: int, vocabulary: Vocabulary | None) -> None:
+        self.info, self.first = token_file, first
         self.crc = self.size = self.joined = 0
-        format = FORMATS[stem.format]
-        # The file's first range answers for all whose checksums do not follow from those of the ids.
-        for file in () if first else stem.files[format.is_bare :]:
-            url = stem.url_of(file)
+        format = FORMATS[token_file.format]
+        # A file's first range checks the files whose checksums cannot be combined from those of the ids.
+        for file in () if first else token_file.files[format.is_bare :]:
+            url = token_file.url_of(file)
             require_checksum(url, file, *store_for(url).checksum(url))
-        self.file = TokenFile(stem.url, format, vocabulary).checked()
+        self.file = TokenFile(token_file.url, format, vocabulary).checked()
 
     def starts_pack(self, start: int, stop: int) -> NDArray[np.bool_]:
         return self.file.starts_pack(self.first + start, self.first + stop)
@@ -180,11 +183,11 @@ class _Column:
 
     def origins(self, start: int, stop: int) -> Origins:
         start, stop = self.first + start, self.first + stop
-        if not self.stem.files:
+        if not self.info.files:
             return Origins(np.arange(start, stop), np.arange(start, stop), None)
         return self.file.origins_between(start, stop)
 
-    def tokens(self, start: int, stop: int, config: TaskConfig) -> Tokens:
+    def tokens(self, start: int, stop: int, config: LoadConfig) -> Tokens:
         start, stop, url = self.first + start, self.first + stop, self.file.url
         bounds = self.file.index.bounds(start, stop)
         lengths, sequences = self.file.index.structure(start, stop)

@@ -1,4 +1,4 @@
-"""A run of documents in memory, as flat arrays. Picking and joining work alike for any fields."""
+"""Documents in memory, as flat arrays. Picking and joining work alike for any fields."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ class Documents:
 
     @property
     def size(self) -> int:
-        """About the memory that they take."""
+        """About how many bytes of memory the documents take."""
         strings = (values for values in self.fields.values() if values.dtype == object)
         return sum(values.nbytes for values in self.fields.values()) + sum(sum(map(len, own)) for own in strings)
 
@@ -70,7 +70,7 @@ class Documents:
         return Documents({field: picked(field, values) for field, values in self.fields.items()})
 
     def pieces(self, places: NDArray[np.integer], starts: NDArray, stops: NDArray) -> "Documents":
-        """A document for each piece: the tokens from its start to its stop, within the one at its place. One column."""
+        """Cut a piece, from a start to a stop, out of the document at each place. It needs a single column."""
         edges, begins = running_total(self[lengths(0)]), self.bounds(0)[1][places]
         starts, stops = begins + starts, begins + stops
         first = np.searchsorted(edges, starts, "right") - 1
@@ -87,7 +87,7 @@ class Documents:
         return pieces | {lengths(0): sizes.astype(np.int32), sequences(0): counts.astype(np.int32)}
 
     def sides(self) -> dict[bool, "Documents"]:
-        """Those that are held out and those that are not, where there are any."""
+        """Separate the held-out documents from the others. A side with no document is left out."""
         present = np.unique(self[HELD_OUT]).tolist()
         return {side: self.pick(np.flatnonzero(self[HELD_OUT] == side)) if present[1:] else self for side in present}
 
@@ -103,18 +103,18 @@ def _long_runs(values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.int
 
 
 def views(values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Iterator[memoryview]:
-    """Each run, made only when it is asked for."""
+    """Yield a view of each range, lazily."""
     return map(np.ascontiguousarray(values).data.__getitem__, map(slice, starts.data, stops.data))
 
 
 def concatenated(parts: Iterator[bytes | memoryview]) -> bytes:
-    """`join` holds all its parts at once, at some 300 bytes each: far more than a tiny document's tokens."""
+    """Join bytes in blocks. `join` holds all its parts at once, at some 300 bytes each, which is much for tiny ones."""
     blocks = iter(lambda: list(itertools.islice(parts, JOINED_AT_ONCE)), [])
     return b"".join(map(b"".join, blocks))
 
 
 def joined(parts: Sequence[Documents]) -> Documents:
-    """With the fields that all have: documents from a finished dataset lack some that fresh ones no longer need."""
+    """Concatenate documents, keeping the fields that all have. Those of a finished dataset lack some."""
     if len(parts) == 1:
         return parts[0]
     shared = (field for field in parts[0].fields if all(field in part.fields for part in parts))

@@ -1,8 +1,8 @@
 """Shards, which hold documents in the store; the records of finished tasks; and the set that stages pass on.
 
-So they are still a shard's, and a rerun with any options can check and read them.
-
-The files of ids hold nothing else, so the merge joins them as they are.
+A shard is a table, and one file for each per-token field. A file of ids holds nothing else, so the merge joins it as it
+is. On a disk, those bytes may move into a growing token file. A `.moved` note then says where they are, so that a rerun
+with any options can still check and read the shard.
 """
 
 import dataclasses
@@ -51,7 +51,7 @@ def pack_table(parts: Sequence[Documents]) -> bytes:
 
 
 def unpack(table: Buffer, tokens: Sequence[Buffer] = ()) -> Documents:
-    """`tokens` has the bytes of each of the `token_fields`. Without it, those fields are empty."""
+    """Decode a shard's table. `tokens` has the bytes of each of the `token_fields`, which are otherwise empty."""
     documents = Documents(
         {
             field: np.array(values, object) if isinstance(values, list) else np.frombuffer(values, dtype)
@@ -67,16 +67,16 @@ class _Note:
     places: list[Piece]  # named from the work folder, which may be mounted elsewhere for the next run
 
 
-def whereabouts(piece: Piece) -> Sequence[Piece]:
+def current_locations(piece: Piece) -> Sequence[Piece]:
     """The ranges that hold what was written as `piece`, in order."""
     note = load_sealed(piece.url + ENDING, _Note) if isinstance(store_for(piece.url), Disk) else None
-    return [dataclasses.replace(each, url=_root(piece) + each.url) for each in note.places] if note else [piece]
+    return [dataclasses.replace(place, url=_root(piece) + place.url) for place in note.places] if note else [piece]
 
 
 def note_move(piece: Piece, places: Sequence[Piece]) -> None:
-    """The bytes must be safely in those places. The note comes before the deletion, so they are never unfindable."""
+    """Note where a piece's bytes now are, and then delete it. They must already be safely in those places."""
     store, root = store_for(piece.url), _root(piece)
-    relative = [dataclasses.replace(each, url=each.url.removeprefix(root)) for each in places]
+    relative = [dataclasses.replace(place, url=place.url.removeprefix(root)) for place in places]
     store.write(piece.url + ENDING, [sealed(_Note(relative))])
     store.delete([piece.url])
 
@@ -127,11 +127,11 @@ class PlacedShard:
     source: int = 0  # in a merge, the number of its dataset, until documents are shuffled or packed
 
     def piece(self, field: Field) -> Piece:
-        """The file of a per-token field, as it was written. `whereabouts` tells if it has moved since."""
+        """The file of a per-token field, as it was written. `current_locations` tells if it has moved since."""
         return next(blob for blob in self.shard.tokens if blob.name.endswith(_ending(field))).piece(self.folder)
 
     def read(self, with_tokens: bool = True) -> Documents:
-        places = (whereabouts(blob.piece(self.folder)) for blob in self.shard.tokens if with_tokens)
+        places = (current_locations(blob.piece(self.folder)) for blob in self.shard.tokens if with_tokens)
         tokens = [b"".join(map(read_piece, own)) for own in places]
         documents = unpack(read_piece(self.shard.table.piece(self.folder)), tokens)
         offsets = {ROW: self.rows_before, LINE: self.lines_before, NUMBER: self.numbers_before}
@@ -139,8 +139,8 @@ class PlacedShard:
 
 
 def size_of(shards: Sequence[PlacedShard]) -> Extent:
-    """Their documents, and their tokens in all columns."""
-    extents = [each.shard.extents for each in shards]
+    """Count the shards' documents, and their tokens in all columns."""
+    extents = [placed.shard.extents for placed in shards]
     return Extent(sum(own[0].documents for own in extents), 0, sum(each.tokens for own in extents for each in own))
 
 
@@ -180,7 +180,7 @@ def write_blob(folder: str, task: int, ending: str, chunks: Iterable[Buffer]) ->
 
 
 def _new_name(task: int) -> str:
-    """Each attempt has names of its own, so that two workers on one task cannot spoil each other's files."""
+    """Name a file. Each attempt has its own names, so two workers on one task cannot spoil each other's files."""
     return f"{task:06}-{secrets.token_hex(8)}"
 
 
@@ -197,8 +197,8 @@ def read_piece(piece: Piece) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class Record(Generic[Stats]):
-    """It is written after its files, and the first one written stands. `stats` are its stage's own."""
+class TaskRecord(Generic[Stats]):
+    """Marks a task as done, and lists its files. It is written last, and the first one written is kept."""
 
     name: str  # begins with the task's number
     run_id: str
@@ -211,8 +211,8 @@ def record_url(folder: str, name: str) -> str:
     return f"{folder}/records/{name}.json"
 
 
-def recorded(folder: str, name: str, kind: Any, make: Callable[[], Record[Stats]]) -> Record[Stats]:
-    """The record in the store if its files are sound, or else a new one. `kind` is its type, such as `Record[None]`."""
+def recorded(folder: str, name: str, kind: Any, make: Callable[[], TaskRecord[Stats]]) -> TaskRecord[Stats]:
+    """Return the stored record if its files are sound, or else make one. `kind` is the record's full type."""
     store, url = store_for(folder), record_url(folder, name)
     if store.stat(url):
         if record := sound_record(folder, name, kind):
@@ -223,9 +223,9 @@ def recorded(folder: str, name: str, kind: Any, make: Callable[[], Record[Stats]
     return record if store.create(url, sealed(record)) else load_sealed(url, kind) or record
 
 
-def sound_record(folder: str, name: str, kind: Any) -> Record | None:
+def sound_record(folder: str, name: str, kind: Any) -> TaskRecord | None:
     """The stored record, if every file that it lists still holds what was written."""
-    record: Record | None = load_sealed(record_url(folder, name), kind)
+    record: TaskRecord | None = load_sealed(record_url(folder, name), kind)
     if not record or record.name != name:
         return None
     pieces = [blob.piece(folder) for blob in (*record.attachments, *(shard.table for shard in record.shards))]
@@ -234,49 +234,52 @@ def sound_record(folder: str, name: str, kind: Any) -> Record | None:
 
 
 def _is_somewhere(piece: Piece) -> bool:
-    """It is looked for again if it moved meanwhile."""
-    holds, places = store_for(piece.url).holds, whereabouts(piece)
-    return all(map(holds, places)) or (whereabouts(piece) != places and _is_somewhere(piece))
+    """Whether a piece's bytes are intact, wherever they are. It looks again if they moved meanwhile."""
+    holds, places = store_for(piece.url).holds, current_locations(piece)
+    return all(map(holds, places)) or (current_locations(piece) != places and _is_somewhere(piece))
 
 
+# The shards that one batch of documents was written to: one, or a training shard and then a held-out one.
 Pair = Sequence[PlacedShard]
 
 
 def pairs(shards: Sequence[PlacedShard]) -> list[Pair]:
     found: list[list[PlacedShard]] = []
-    for each in shards:
-        if each.shard.paired:
-            found[-1].append(each)
+    for placed in shards:
+        if placed.shard.paired:
+            found[-1].append(placed)
         else:
-            found.append([each])
+            found.append([placed])
     return list(found)
 
 
 def read_pair(pair: Pair) -> Documents:
-    documents = joined([each.read() for each in pair])
+    documents = joined([placed.read() for placed in pair])
     return documents.pick(np.argsort(documents[NUMBER])) if pair[1:] else documents
 
 
 def numbered_through(shards: Sequence[PlacedShard]) -> tuple[list[PlacedShard], int]:
-    """For shards whose every pair is numbered from 0: the same with no number twice or unused, and their total."""
+    """Number documents consecutively through pairs that each count from 0. Returns the shards and the total."""
     placed, total = [], 0
     for pair in pairs(shards):
-        placed += [dataclasses.replace(each, numbers_before=total) for each in pair]
-        total += sum(each.shard.extents[0].documents for each in pair)
+        placed += [dataclasses.replace(placed, numbers_before=total) for placed in pair]
+        total += sum(placed.shard.extents[0].documents for placed in pair)
     return placed, total
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSet:
+    """What one stage passes to the next. It only describes the shards, and stays on the driver."""
+
     shards: Sequence[PlacedShard]  # in the order of their documents
     numbered: int  # every document's NUMBER is below this
     drawn: int | None = None  # with --count and --shuffle: their positions in the shuffled order are below this
     before_draw: Mapping[int, Extent] = dataclasses.field(default_factory=dict)  # of sources drawn from as they loaded
-    validation: float | None  # the share by which they are on their sides
+    validation: float | None  # the --validation share that decided their sides
     ledger: Ledger  # of the stages so far
     # The first stage's report, which the others pass on.
     provenance: Provenance
-    tokenizer: bytes  # its spec; empty if that is not known
+    tokenizer: bytes  # the tokenizer's spec; empty if that is not known
     tokenizer_config: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for `P.tokenizer/`
     lists: Mapping[str, Content]  # of the rows that were skipped or dropped, by the ending of their file
     written: int  # shards that the first stage made in this run
@@ -284,10 +287,10 @@ class ShardSet:
 
     @property
     def documents(self) -> int:
-        return sum(each.shard.extents[0].documents for each in self.shards)
+        return sum(placed.shard.extents[0].documents for placed in self.shards)
 
     def changed(self, shards: Sequence[PlacedShard]) -> Self:
-        """With other shards, each pair of which is numbered from 0."""
+        """Return the set with other shards, each pair of which is numbered from 0."""
         placed, total = numbered_through(shards)
         after = replace(self, shards=placed, numbered=total)
         sizes = zip(self.provenance.merged, map(size_of, after.by_source()), strict=True)
@@ -301,8 +304,8 @@ class ShardSet:
             sources[each.source].append(each)
         return sources
 
-    def booked(self, stage: str, before: "ShardSet", changes: Changes) -> Self:
-        """With the stage that made these shards from `before` in the ledger. Raises if it has broken a law."""
+    def with_ledger_entry(self, stage: str, before: "ShardSet", changes: Changes) -> Self:
+        """Add to the ledger the stage that made these shards from `before`. Raises if the counts do not agree."""
         ledger = before.ledger.then(stage, self.documents, changes)
         if not self.shards:
             raise InputError(f"No document is left: {ledger.changes.reasons()}. Change those options.")
@@ -315,7 +318,10 @@ class ShardSet:
         return replace(self, ledger=ledger, provenance=replace(self.provenance, columns=columns))
 
     def check_sides(self, stage: str, before: "ShardSet") -> None:
-        """A stage may drop held-out tokens or repeat training ones, but no stage does both."""
+        """Raise if held-out tokens moved to the training side.
+
+        No stage both drops those and repeats training tokens.
+        """
         gained, lost = self._tokens(False) - before._tokens(False), before._tokens(True) - self._tokens(True)
         if gained > 0 and lost > 0:
             raise BrokenLaw(
@@ -323,12 +329,14 @@ class ShardSet:
             )
 
     def _tokens(self, held_out: bool) -> int:
-        return size_of([each for each in self.shards if each.shard.held_out == held_out]).tokens
+        return size_of([placed for placed in self.shards if placed.shard.held_out == held_out]).tokens
 
     def _empty(self, column: int) -> int:
-        return sum(each.shard.empty[column] for each in self.shards)
+        return sum(placed.shard.empty[column] for placed in self.shards)
 
     @property
     def fingerprint(self) -> str:
-        """Of these very files. A shard that is made again has another name."""
-        return fingerprint([(each.folder.rpartition("/")[2], each.shard.table) for each in self.shards], self.numbered)
+        """A hash of these very files. A shard that is made again has another name, and so changes it."""
+        return fingerprint(
+            [(placed.folder.rpartition("/")[2], placed.shard.table) for placed in self.shards], self.numbered
+        )

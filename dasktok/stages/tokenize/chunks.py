@@ -29,13 +29,15 @@ from dasktok.tokenizers import Recipe
 
 T = TypeVar("T")
 SMALL_BYTES, MOST_BATCHES = 64_000, 32
+
+
 @dataclass(frozen=True)
 class NumberedBatch:
     """A batch with its place in the partition. Spools store it, so its fields are a format."""
 
     batch: RowBatch
     span: int  # the number of its span
-    rows_before: int  # these two: in the spans before that
+    rows_before: int  # this and `lines_before` count the earlier spans
     lines_before: int
     numbers: NDArray[np.int64]  # of its documents, counted through the partition
     numbered: int  # how many numbers it used, also for documents that it has lost since
@@ -45,7 +47,7 @@ class NumberedBatch:
 
 
 def blank_rows(batch: RowBatch, recipe: Recipe) -> NDArray[np.bool_]:
-    """Those that are sure to give no document in the first column, as the format drops empty ones."""
+    """Flag the rows that are sure to give no document in the first column, as the format drops empty ones."""
     if not recipe.drops_empty:
         return np.zeros(len(batch.rows), bool)
     if isinstance(cells := batch.cells[0], Texts):
@@ -55,7 +57,10 @@ def blank_rows(batch: RowBatch, recipe: Recipe) -> NDArray[np.bool_]:
 
 @dataclass(frozen=True)
 class First:
-    """A chunk's rows up to the `count`-th that is not blank. Reading stops there."""
+    """A chunk's rows up to the `count`-th that is not blank. Reading stops there.
+
+    This is what lets `--count` stop reading early. Where rows and documents differ, the `Count` stage trims the excess.
+    """
 
     count: int
 
@@ -65,13 +70,17 @@ class First:
 
     def of(self, batches: Iterable[NumberedBatch], recipe: Recipe) -> Iterator[NumberedBatch]:
         rows = lines = found = 0  # in the partition so far
-        for each in batches:
-            filled = np.flatnonzero(~blank_rows(each.batch, recipe))
+        for numbered_batch in batches:
+            filled = np.flatnonzero(~blank_rows(numbered_batch.batch, recipe))
             if found + len(filled) < self.count:
-                rows, lines, found = rows + each.batch.rows_read, lines + each.batch.lines_read, found + len(filled)
-                yield each
+                rows, lines, found = (
+                    rows + numbered_batch.batch.rows_read,
+                    lines + numbered_batch.batch.lines_read,
+                    found + len(filled),
+                )
+                yield numbered_batch
                 continue
-            last = each.keeping(np.arange(filled[self.count - found - 1] + 1))
+            last = numbered_batch.keeping(np.arange(filled[self.count - found - 1] + 1))
             batch = last.batch
             skipped = [row for row in batch.skipped if row.row < batch.rows[-1]]
             rows_read = last.rows_before + int(batch.rows[-1]) + 1 - rows
@@ -96,17 +105,17 @@ class Drawn:
         return f"-first{self.count}" if self.is_extended else ""
 
     def of(self, batches: Iterable[NumberedBatch], recipe: Recipe) -> Iterator[NumberedBatch]:
-        for each in batches:
-            numbers = np.minimum(each.numbers + self.numbers_before, self.order.total - 1)
+        for numbered_batch in batches:
+            numbers = np.minimum(numbered_batch.numbers + self.numbers_before, self.order.total - 1)
             is_drawn = self.order.positions(numbers) < self.count
-            kept = each.keeping(np.flatnonzero(is_drawn))
-            dropped = each.batch.dropped | {"count": each.batch.rows[~is_drawn].tolist()}
+            kept = numbered_batch.keeping(np.flatnonzero(is_drawn))
+            dropped = numbered_batch.batch.dropped | {"count": numbered_batch.batch.rows[~is_drawn].tolist()}
             yield replace(kept, batch=replace(kept.batch, dropped=dropped))
 
 
 @dataclass(frozen=True)
-class TaskConfig:
-    """The same for every task of a run."""
+class TokenizeConfig:
+    """The settings that every tokenize task of a run shares."""
 
     run_id: str
     folder: str
@@ -122,7 +131,7 @@ class TaskConfig:
 
     @property
     def tokenizer_url(self) -> str:
-        """The tokenizer is big, so it waits in the store and not in each task."""
+        """The tokenizer's address in the store. It is too big to send with each task."""
         return f"{self.folder}/tokenizer.json"
 
 
@@ -140,7 +149,7 @@ class Chunk:
         return self.spool.name if self.spool else f"{self.partition.index:06}{suffix}"
 
     def __dask_tokenize__(self) -> str:
-        """Dask would otherwise name the chunk's task by a slow look at each of its files."""
+        """Return a random name, since Dask would otherwise hash each of the chunk's files, which is slow."""
         return secrets.token_hex(16)
 
     def __str__(self) -> str:
@@ -153,7 +162,7 @@ Measured = tuple[NumberedBatch, tuple[int, ...]]  # with each column's bytes of 
 
 
 def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T], int]) -> Iterator[T]:
-    """The same items and the same error, in order. No item is made while those in waiting or in use weigh `room`."""
+    """Produce the items on another thread, keeping their order and any error. It pauses once they weigh `room`."""
     ready: collections.deque[tuple[T, int]] = collections.deque()
     changed = threading.Condition()
     load, abandoned = 0, False
@@ -199,15 +208,15 @@ def read_ahead(items: Generator[T, None, None], room: int, weight: Callable[[T],
             changed.notify_all()
 
 
-def batches_of(config: TaskConfig, chunk: Chunk, in_memory: Any = None) -> Iterator[NumberedBatch]:
-    """`in_memory` is this chunk's part of an input that is a Python object."""
+def batches_of(config: TokenizeConfig, chunk: Chunk, in_memory: Any = None) -> Iterator[NumberedBatch]:
+    """Read the chunk's batches. `in_memory` is the chunk's part of an input that is a Python object."""
     if chunk.spool:
         return _unspooled(config.folder, chunk, chunk.spool)
     batches = _read(config, chunk, in_memory)
     return chunk.selection.of(batches, config.recipe) if chunk.selection else batches
 
 
-def _read(config: TaskConfig, chunk: Chunk, in_memory: Any) -> Iterator[NumberedBatch]:
+def _read(config: TokenizeConfig, chunk: Chunk, in_memory: Any) -> Iterator[NumberedBatch]:
     rows = lines = numbered = 0
     for number, span in enumerate(chunk.partition.spans):
         before = rows - span.file.first_row, lines  # a slice's rows come with their numbers in the whole file
@@ -224,7 +233,7 @@ def _read(config: TaskConfig, chunk: Chunk, in_memory: Any) -> Iterator[Numbered
         check_version(span.file)
 
 
-def needs_unpacking(config: TaskConfig, chunk: Chunk) -> bool:
+def needs_unpacking(config: TokenizeConfig, chunk: Chunk) -> bool:
     """Whether this is far more than one task's work: a huge compressed file, say, or a huge row group."""
     big = (
         span for span in chunk.partition.spans if span.file.size > config.unpack_above and not span.file.is_in_memory
@@ -232,8 +241,8 @@ def needs_unpacking(config: TaskConfig, chunk: Chunk) -> bool:
     return not chunk.spool and any(owned_bytes(span, config.reading) > config.unpack_above for span in big)
 
 
-def write_spools(config: TaskConfig, chunk: Chunk, batches: Iterable[NumberedBatch]) -> Iterator[Spool]:
-    """Each spool is named by its content, so a second attempt finds the records of the first one's."""
+def write_spools(config: TokenizeConfig, chunk: Chunk, batches: Iterable[NumberedBatch]) -> Iterator[Spool]:
+    """Write the batches to spools. Each is named by its content, so a second attempt finds the first one's records."""
     store, packed, stored_bytes = store_for(config.folder), bytearray(), 0
     encoder = msgspec.msgpack.Encoder(enc_hook=lambda array: np.ascontiguousarray(array).view(np.uint8).data)
 
@@ -243,11 +252,11 @@ def write_spools(config: TaskConfig, chunk: Chunk, batches: Iterable[NumberedBat
             store.write(f"{config.folder}/{name}.spool", [packed])
         return Spool(name, Blob(f"{name}.spool", len(packed), crc32(packed)), stored_bytes)
 
-    for each in batches:
+    for numbered_batch in batches:
         start = len(packed)
-        encoder.encode_into(each, packed, start + 8)
+        encoder.encode_into(numbered_batch, packed, start + 8)
         packed[start : start + 8] = (len(packed) - start - 8).to_bytes(8, "little")
-        stored_bytes += each.batch.stored_bytes
+        stored_bytes += numbered_batch.batch.stored_bytes
         if len(packed) >= config.spool_size:
             yield flush()
             packed, stored_bytes = bytearray(), 0
@@ -303,7 +312,7 @@ def gathered(batches: Iterable[Measured]) -> Iterator[list[Measured]]:
 
 
 def as_one(group: Sequence[NumberedBatch]) -> NumberedBatch:
-    """Its rows and lines count through the partition. Its other counts are the first batch's."""
+    """Join batches into one, whose rows and lines count through the partition. Its other counts are the first's."""
     if not group[1:]:
         return group[0]
     batches = [each.batch for each in group]

@@ -42,7 +42,7 @@ MOST_ESCAPINGS = 3
 
 @functools.cache
 def _entries() -> NDArray[np.int32]:
-    """For each character: 0 if it is no part of a word, or else its folded form and its flags."""
+    """Build a table with 0 for each character that is no part of a word, and else its folded form and flags."""
     kinds = np.full(sys.maxunicode + 1, "C")
     for plane in _PLANES:
         kinds[plane.start : plane.stop] = list(map(unicodedata.category, map(chr, plane)))
@@ -84,13 +84,13 @@ _SPELLING = _Spelling()
 
 
 def words_of(text: str) -> list[str]:
-    """The readable twin of `hashed_words`."""
+    """Split a text into words. This is the slow, readable version of `hashed_words`."""
     spelt = unicodedata.normalize("NFKC", text).translate(_SPELLING)
     return _ITS_MARKS.sub(r"\1 ", spelt).replace("\1", "").split()
 
 
 def hashed_words(texts: Sequence[str]) -> tuple[Hashes, NDArray[np.int64]]:
-    """The hash of every word, and the word at which each text begins, then the number of words."""
+    """Return the hash of every word, and the word at which each text begins, ending with the number of words."""
     hashes, bounds, is_unstable = _hashed(texts)
     # Normalizing is several times slower than hashing, and few texts need it.
     forms = ((at, texts[at]) for at in np.flatnonzero(is_unstable).tolist())
@@ -164,12 +164,12 @@ class Patterns:
         return {at: list(own) for at, own in by_text.items() if self._holds_any(texts[at], list(own))}
 
     def _holds_any(self, text: str, patterns: Sequence[int]) -> bool:
-        """No document is dropped for a hash alone."""
+        """Compare the words themselves, so that no document is dropped for a hash collision."""
         words = f" {' '.join(words_of(text))} "
         return any(f" {self.words(pattern)} " in words for pattern in patterns)
 
     def items_of(self, pattern: int) -> NDArray[np.intp]:
-        """All that have it, the first of them first."""
+        """Return the numbers of the items that have this pattern, in rising order."""
         stop = np.searchsorted(self._keys, self._keys[pattern], "right")
         return np.unique(np.searchsorted(self._item_bounds, self._starts[pattern:stop], "right") - 1)
 
@@ -192,7 +192,7 @@ def _windows(hashes: Hashes, bounds: NDArray[np.int64]) -> tuple[NDArray[np.int6
 
 
 def _run_hashes(hashes: Hashes, starts: NDArray[np.int64], lengths: Sequence[int]) -> Iterator[tuple[int, Hashes]]:
-    """For each of the lengths, the hash of so many words from each start."""
+    """Yield, for each length, the hash of that many words from each start."""
     runs = np.zeros(len(starts), np.int64)
     for length in range(1, max(lengths) + 1):
         runs = runs * BASE + hashes.take(starts + length - 1, mode="clip")
@@ -213,7 +213,7 @@ class Hit:
 
 @dataclass(frozen=True)
 class Benchmarks:
-    """They are big, so they wait in the store and not in each task."""
+    """A reference to the benchmarks in the store. They are too big to send with each task."""
 
     stored: Piece
 
@@ -221,10 +221,10 @@ class Benchmarks:
     def loaded(self) -> tuple[list[Benchmark], Patterns]:
         benchmarks = msgspec.msgpack.decode(read_piece(self.stored), type=list[Benchmark])
         with current_heartbeat().waiting():  # the loops may have to be compiled
-            return benchmarks, Patterns([item for each in benchmarks for item in each.items])
+            return benchmarks, Patterns([item for benchmark in benchmarks for item in benchmark.items])
 
     def hits(self, batch: RowBatch, documents: Documents, is_chat: bool) -> dict[int, Hit]:
-        """By the document's place. A match anywhere in a row counts for every document that the row gives."""
+        """Return the hits by document index. A match anywhere in a row counts for every document of that row."""
         found: dict[int, list[int]] = {}
         for cells in batch.cells:
             texts = cells if isinstance(cells, Texts) else list(map(_said if is_chat else _text, cells))
@@ -245,7 +245,7 @@ def _text(cell: Cell) -> str:
 
 
 def _said(conversation: Cell) -> str:
-    """A conversation's own values. One may hold JSON text, as a call or a reply does, so escapes are also undone."""
+    """Return a conversation's values as text. A tool call or reply may hold JSON, so escapes are also undone."""
     forms = ["\n".join(_values(json.loads(str(conversation))))]
     for _ in range(MOST_ESCAPINGS):
         if (plainer := _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), forms[-1])) == forms[-1]:
@@ -255,7 +255,7 @@ def _said(conversation: Cell) -> str:
 
 
 def _values(conversation: object) -> Iterator[str]:
-    """In their order. Keys count only below a message's own, as those of a call's arguments do."""
+    """Yield the values in order. Keys count only if nested within a message's fields, as in a call's arguments."""
     stack = [(conversation, 0)]
     while stack:
         value, depth = stack.pop()

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,10 +12,10 @@ from dasktok.core.arrays import running_total, text_size
 from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder
 from dasktok.errors import InputError, UsageError
-from dasktok.sources import BadRow, RowBatch, Span, owned_bytes, read_preview
+from dasktok.sources import BadRow, InputFile, ReadOptions, RowBatch, Span, owned_bytes, read_preview
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.prepare import Prepared
-from dasktok.stages.tokenize.row_steps import Made
+from dasktok.stages.tokenize.row_steps import BatchResult, RowSteps
 from dasktok.stages.tokenize.stats import TokenWarnings, doubled_ends
 from dasktok.tokenizers import Decoder
 from dasktok.tokenizers.decoder import CLOSE, OPEN, marked
@@ -51,7 +51,7 @@ class Sample:
     seconds: float = 0  # of one worker
     first_document: Documents | None = None
     rows: float = 0
-    unmatched: float = 0  # of them, by --where
+    unmatched: float = 0  # rows that --where rejects
     changes: Changes = field(default_factory=Changes)  # unweighted
 
     def first(self, count: int) -> "Sample":
@@ -66,7 +66,7 @@ def sample(prepared: Prepared) -> Sample:
     encoder = Encoder(tokenizer.recipe, tokenizer.spec, tokenizer.engine)
     found, places = (
         Sample(TokenWarnings(tokenizer.recipe), tokens=[0.0] * len(prepared.output.columns)),
-        list(_places(prepared)),
+        list(_places(prepared.source.files, prepared.reading)),
     )
     rates = []
     for span, stands_for in places:
@@ -79,16 +79,16 @@ def sample(prepared: Prepared) -> Sample:
         tokens, encoded_bytes, started = np.zeros(len(found.tokens)), 0, time.perf_counter()
         rows = documents = 0
         for batch in itertools.chain.from_iterable(map(_in_small_parts, batches)):
-            made = _made(prepared, encoder, span, batch)
-            rows, documents = rows + len(batch.rows), documents + len(made.documents)
-            tokens += [made.documents.extent(column).tokens for column in made.documents.columns]
-            found.changes += made.changes
-            for column in made.encoded:
+            result = _apply_steps(prepared.steps, encoder, span, batch)
+            rows, documents = rows + len(batch.rows), documents + len(result.documents)
+            tokens += [result.documents.extent(column).tokens for column in result.documents.columns]
+            found.changes += result.changes
+            for column in result.encoded:
                 unknown = encoder.token_stats.of(column)[0] if encoder.token_stats else 0
                 doubled = doubled_ends(column, tokenizer.recipe.eod_id)
                 found.warnings.add(len(column.sequences), len(column.ids), unknown, doubled)
             encoded_bytes += sum(map(text_size, batch.cells))
-            found.first_document = found.first_document or _first_filled(made.documents)
+            found.first_document = found.first_document or _first_filled(result.documents)
             if time.perf_counter() - started > ENCODING_SECONDS / len(places):
                 break
         found.documents += weight * sum(len(batch.rows) for batch in batches) * documents / max(1, rows)
@@ -100,7 +100,7 @@ def sample(prepared: Prepared) -> Sample:
 
 
 def first_document(prepared: Prepared) -> Documents | None:
-    """One of the input's first, to show. Its row is left to the run to judge."""
+    """Return one of the input's first documents to show. A bad row gives None here, and the run reports it."""
     tokenizer, source = prepared.tokenizer, prepared.source
     encoder = Encoder(tokenizer.recipe, tokenizer.spec, "reference")
     spans = (Span(at, file, 0, file.size) for at, file in enumerate(source.files) if file.size)
@@ -108,8 +108,8 @@ def first_document(prepared: Prepared) -> Documents | None:
         for span in itertools.islice(spans, 1):
             for batch in itertools.islice(read_preview(source, span, prepared.reading, enough=1), 1):
                 rows = (batch.keeping(np.array([at])) for at in range(min(len(batch.rows), TRIED_ROWS)))
-                made = (prepared.steps.apply(encoder, span, each).documents for each in rows)
-                return next(filter(None, map(_first_filled, made)), None)
+                result = (prepared.steps.apply(encoder, span, each).documents for each in rows)
+                return next(filter(None, map(_first_filled, result)), None)
     return None
 
 
@@ -117,16 +117,15 @@ def _first_filled(documents: Documents) -> Documents | None:
     return documents.pick(np.flatnonzero(documents[fields.sequences(0)])[:1]) or None
 
 
-def _made(prepared: Prepared, encoder: Encoder, span: Span, batch: RowBatch) -> Made:
+def _apply_steps(steps: RowSteps, encoder: Encoder, span: Span, batch: RowBatch) -> BatchResult:
     try:
-        return prepared.steps.apply(encoder, span, batch)
+        return steps.apply(encoder, span, batch)
     except BadRow as bad:
         raise InputError(str(bad)) from None
 
 
-def _places(prepared: Prepared) -> Iterator[tuple[Span, float]]:
+def _places(files: Sequence[InputFile], reading: ReadOptions) -> Iterator[tuple[Span, float]]:
     """Spans spread evenly over the input's bytes, and the bytes that each stands for."""
-    files = prepared.source.files
     starts = running_total([file.size for file in files])
     step = int(starts[-1]) / PLACES
     points = [(number + 0.5) * step for number in range(PLACES)] if step else []
@@ -134,14 +133,14 @@ def _places(prepared: Prepared) -> Iterator[tuple[Span, float]]:
         file, offsets = files[index], [int(point - starts[index]) for point in own]
         spans = [Span(index, file, offset, min(file.size, offset + PLACE_BYTES)) for offset in offsets]
         small = file.size <= PLACE_BYTES * len(spans)
-        if not small and (file.is_in_memory or owned_bytes(spans[0], prepared.reading) == spans[0].size):
+        if not small and (file.is_in_memory or owned_bytes(spans[0], reading) == spans[0].size):
             yield from ((span, step) for span in spans)
         else:
             yield Span(index, file, 0, file.size), step * len(spans)
 
 
 def _in_small_parts(batch: RowBatch) -> Iterator[RowBatch]:
-    """So that a slow engine can stop on time."""
+    """Cut a batch into small parts, so that a slow engine can stop on time."""
     step = max(1, len(batch.rows) * 32_000 // max(32_000, sum(map(text_size, batch.cells))))
     for start in range(0, len(batch.rows), step):
         yield batch.keeping(np.arange(start, min(start + step, len(batch.rows))))

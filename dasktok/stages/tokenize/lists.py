@@ -27,7 +27,7 @@ SKIPPED, HITS = ".skipped", ".hits"  # the endings of the lists of bad rows, and
 
 
 def write_list(folder: str, task: int, ending: str, entries: Sequence[tuple[int, Any]]) -> tuple[Blob, ...]:
-    """Each entry comes with the number of its file."""
+    """Store a list of rows, if it has any. Each entry comes with the number of its file."""
     return (write_blob(folder, task, ending, [msgspec.json.encode(entries)]),) if entries else ()
 
 
@@ -77,7 +77,7 @@ class SkippedRows:
         return float(self.max_bad_rows[:-1]) * rows_read / 100 if self.max_bad_rows else max(10, rows_read / 100)
 
     def check_limit(self, records: Sequence[TokenizeRecord], complete: bool) -> None:
-        """`records` are those of the first partitions, or of all if `complete`."""
+        """Raise if too many rows were skipped. `records` cover the first partitions, or all if `complete`."""
         ledger = ledger_of(records)
         skipped, rows = ledger.changes.dropped.get("bad", 0), ledger.came_in
         if skipped <= self.allowed(rows if complete else None):
@@ -93,11 +93,11 @@ class SkippedRows:
             "Mend the input, or raise the limit and run again: the tokenizing is kept."
         )
 
-    def content(self, records: Sequence[TokenizeRecord], run: Runtime) -> Content:
+    def content(self, records: Sequence[TokenizeRecord], runtime: Runtime) -> Content:
         """The pieces of `P.skipped.jsonl`, written by the workers."""
-        scratch = run.workspace.scratch()
+        scratch = runtime.workspace.scratch()
         calls = [(each, f"{scratch}/{number}.skipped") for number, each in enumerate(self._lists(records))]
-        return run.executor.call_groups("list", _write_list, [calls])[0]
+        return runtime.executor.call_groups("list", _write_list, [calls])[0]
 
     def _lists(self, records: Sequence[TokenizeRecord]) -> Iterator[RowList]:
         return row_lists(records, self.files, self.folder, SKIPPED)
@@ -119,21 +119,21 @@ class _Found:
     tokens: Counter[int] = field(default_factory=Counter)
 
 
-def contamination(benchmarks: Benchmarks, lists: Sequence[RowList], run: Runtime) -> tuple[Content, list[Overlap]]:
-    """The pieces of the list, and the reports. Workers make both, as they have the patterns at hand."""
-    scratch, total = run.workspace.scratch(), _Found()
+def contamination(benchmarks: Benchmarks, lists: Sequence[RowList], runtime: Runtime) -> tuple[Content, list[Overlap]]:
+    """Return the pieces of `P.dropped.jsonl` and a report for each benchmark. Workers make both from their patterns."""
+    scratch, total = runtime.workspace.scratch(), _Found()
     calls = [(benchmarks, each, f"{scratch}/{number}.dropped") for number, each in enumerate(lists)]
-    (results,) = run.executor.call_groups("list", _write_dropped, [calls])
+    (results,) = runtime.executor.call_groups("list", _write_dropped, [calls])
     for _, found in results:
         for name, counts in vars(found).items():
             getattr(total, name).update(counts)
-    ((overlaps,),) = run.executor.call_groups("report", _overlaps, [[(benchmarks, total)]])
+    ((overlaps,),) = runtime.executor.call_groups("report", _overlaps, [[(benchmarks, total)]])
     return [piece for piece, _ in results], overlaps
 
 
 def _write_dropped(benchmarks: Benchmarks, hits: RowList, url: str) -> tuple[Piece, _Found]:
     (sets, patterns), found, entries = benchmarks.loaded(), _Found(), []
-    firsts = running_total([len(each.items) for each in sets])
+    firsts = running_total([len(benchmark.items) for benchmark in sets])
     for file, hit in hits.entries(Hit):
         items = {pattern: patterns.items_of(pattern).tolist() for pattern in hit.patterns}
         shares = Counter(item for among in items.values() for item in among)
@@ -159,7 +159,7 @@ def _write_dropped(benchmarks: Benchmarks, hits: RowList, url: str) -> tuple[Pie
 
 def _overlaps(benchmarks: Benchmarks, found: _Found) -> list[Overlap]:
     (sets, patterns), overlaps = benchmarks.loaded(), []
-    firsts = running_total([len(each.items) for each in sets]).tolist()
+    firsts = running_total([len(benchmark.items) for benchmark in sets]).tolist()
     items = {pattern: patterns.items_of(pattern).tolist() for pattern in found.by_pattern}
     for number, benchmark in enumerate(sets):
         own = range(firsts[number], firsts[number + 1])

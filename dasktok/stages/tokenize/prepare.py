@@ -14,9 +14,9 @@ from dasktok.core.units import counted, readable_size
 from dasktok.engines import Splitter, TokenizerWithEngine, with_engine
 from dasktok.engines.choice import FAST, NOT_COMPILED
 from dasktok.errors import InputError, UsageError
-from dasktok.formats import FORMATS
+from dasktok.formats import FORMATS, Format
 from dasktok.formats.output import OutputSpec, check_holds
-from dasktok.options import Job, as_flag, changed_options
+from dasktok.options import ChatOptions, Job, as_flag, changed_options
 from dasktok.sources import (
     InputFile,
     NothingToRead,
@@ -58,7 +58,7 @@ Loading = Callable[[], TokenizerWithEngine | None]
 
 
 def partition_size(asked: int | None, total: int, workers: int, rate: int = SLOW_RATE) -> int:
-    """Eight tasks a worker keep the tail short, unless they would end faster than the driver can hand them out."""
+    """Choose the size: eight tasks a worker keep the tail short, unless they end faster than the driver sends them."""
     if not asked:
         keeps_up = workers * rate // TASKS_A_SECOND
         wanted = max(total // (8 * workers), min(keeps_up, total // workers) if rate == FAST_RATE else 0) + 1
@@ -81,7 +81,7 @@ def make_plan(source: Source, asked_size: int | None, workers: int, engine: str,
     return Plan(
         unpack_above=max(2 * size, min(fair_share, LONGEST_ALONE.get(engine, LONGEST_ALONE_WHEN_FAST))),
         spool_size=min(LARGEST_SPOOL, 4 * size),
-        cuts=tuple(tuple((s.file_index, s.start, s.stop) for s in each.spans) for each in partitions),
+        cuts=tuple(tuple((s.file_index, s.start, s.stop) for s in cut.spans) for cut in partitions),
     )
 
 
@@ -93,7 +93,7 @@ def planned_partitions(plan: Plan, source: Source) -> list[Partition]:
 
 
 def unpacked_files(plan: Plan, source: Source) -> list[InputFile]:
-    """Those that are sure to be spooled. Only a worker finds out about a huge row group."""
+    """List the files that are sure to be unpacked into spools. Only a worker finds out about a huge row group."""
     spans = (span for spans in plan.cuts for span in spans)
     return [source.files[file] for file, start, stop in spans if stop - start > plan.unpack_above]
 
@@ -110,18 +110,18 @@ def completed(job: Job) -> Job:
     format, given = FORMATS[job.output.format], job.recorded()
     if job.text.split_sentences and not format.keeps_sequences:
         raise UsageError(f"--format {format.name} cannot mark sentences. Drop --split-sentences, or use megatron.")
-    check_holds(format, _is_masked(job), len(job.input.columns), job.output.tokens_per_file)
+    check_holds(format, _is_masked(job.chat, format), len(job.input.columns), job.output.tokens_per_file)
     unset = {name: value for name, value in format.defaults(job.text.append_eod).items() if given[name] is None}
     return job.replace(output_prefix=job.output.prefix and absolute(job.output.prefix), **unset)
 
 
-def _is_masked(job: Job) -> bool:
-    """Where every token is a target, a format with no room for a mask loses nothing."""
-    return job.chat.enabled and (FORMATS[job.output.format].holds_mask or job.chat.train_on != "all")
+def _is_masked(chat: ChatOptions, format: Format) -> bool:
+    """Whether the output has a loss mask. If every token is a target, a format that cannot hold one needs none."""
+    return chat.enabled and (format.holds_mask or chat.train_on != "all")
 
 
 def job_tokenizer(job: Job) -> TokenizerWithEngine:
-    """It never waits for the fast engine to be compiled: only the size of the input tells whether that is worth it."""
+    """Load the tokenizer without compiling the fast engine. Only the input's size tells whether that is worth it."""
     copy = staged_tokenizer(job.input.stage_dir, job.text.tokenizer)
     options, format = job.text, job.output.format
     if job.chat.enabled:  # the template's special tokens are their ids, whatever a format does with a plain text's
@@ -183,7 +183,7 @@ class Prepared:
         return tokenizer
 
     def separator_warnings(self, recipe: Recipe) -> tuple[str, ...]:
-        """A tokenizer that ends each text by itself, as T5's does, needs no other separator."""
+        """Warn if documents have no separator. A tokenizer that ends each text itself, as T5's does, needs none."""
         job = self.job
         separated = job.text.append_eod or job.chat.enabled or FORMATS[job.output.format].leads_with_separator
         return () if separated or recipe.suffix_ids else (NO_SEPARATOR,)
@@ -201,7 +201,7 @@ class Prepared:
 
     @property
     def chat_settings(self) -> ChatSettings | None:
-        """Those that made the ids."""
+        """The chat settings that made the ids."""
         own = self.tokenizer.chat
         return self.chat.over(own) if own and self.chat else own
 
@@ -222,13 +222,13 @@ class Prepared:
             validation=job.selection.validation,
             sentences=job.text.split_sentences,
             tokens_per_file=job.output.tokens_per_file,
-            masked=_is_masked(job),
+            masked=_is_masked(job.chat, FORMATS[job.output.format]),
             pack_length=job.lengths.max_length if job.lengths.pack else None,
         )
 
     @cached_property
     def steps(self) -> RowSteps:
-        """All but the benchmarks, which a run first has to store."""
+        """The steps for each row, without the benchmarks, which a run first has to store."""
         splitter = Splitter.of(self.job.text) if self.job.text.split_sentences else None
         limits = self.limits and (self.limits.before_splitting if splits_late(self.job) else self.limits)
         return RowSteps(self.output.dtype.name, splitter, self.reading.on_bad_row == "skip", self.chat, limits=limits)

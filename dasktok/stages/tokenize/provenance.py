@@ -21,7 +21,7 @@ MOST_MARKS = 64  # keeps the manifest small, whatever the number of partitions
 
 
 def check_all_read(files: Sequence[InputFile], plan: Plan, records: Sequence[TokenizeRecord]) -> None:
-    """The partitions cover each file from end to end, and the workers have reported on each."""
+    """Check that the partitions cover each file from end to end, and that the workers reported on each file."""
     reached, reported = [0] * len(files), {counts.file for record in records for counts in record.stats.counts}
     for at, start, stop in itertools.chain.from_iterable(plan.cuts):
         reached[at] = stop if start == reached[at] else reached[at]
@@ -41,7 +41,7 @@ def check_columns(files: Sequence[InputFile], reading: ReadOptions, totals: Sequ
 
 
 def check_totals(files: Sequence[InputFile], reading: ReadOptions, whole: Counts, ledger: Ledger) -> None:
-    """For all of an input."""
+    """Raise if the whole input lacks a field of `--where`, or gives no token for some column."""
     for name, seen in zip(reading.fields, whole.fields, strict=False):
         if reading.where and not seen:
             raise no_such_field(files, reading, reading.where, name)

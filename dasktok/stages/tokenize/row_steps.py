@@ -26,7 +26,7 @@ from dasktok.stages.tokenize.decontaminate import Benchmarks, Hit
 def render_rows(
     chat: Chat, cells: Sequence[Cell], skips: bool
 ) -> tuple[list[list[Rendered]], dict[int, Unrenderable], Counter[str]]:
-    """The documents of each row; the reason for each row that is bad; and what gave cause for a warning."""
+    """Render conversations. Returns each row's documents, the reason for each bad row, and counts for warnings."""
     rows: list[list[Rendered]] = []
     bad: dict[int, Unrenderable] = {}
     doubts: Counter[str] = Counter()
@@ -45,9 +45,11 @@ def render_rows(
 def add_masks(
     chat: Chat, encoder: Encoder, documents: Sequence[Rendered], tokens: Tokens
 ) -> tuple[Tokens, NDArray, Changes]:
-    """`tokens` are those of the documents' texts alone."""
+    """Compute the loss masks. `tokens` are the documents' texts, encoded without added special tokens."""
     masker, ids, bounds = encoder.masker, tokens.ids, tokens.bounds()
-    mask = masker.mask([each.text for each in documents], [each.spans for each in documents], ids, bounds)
+    mask = masker.mask(
+        [document.text for document in documents], [document.spans for document in documents], ids, bounds
+    )
     unclosed = 0 if chat.train_on == "all" else masker.unclosed(ids, mask, bounds)
     is_framed = any(chat.around)
     if odd := [at for at, each in enumerate(documents) if each.as_text or (each.is_plain and is_framed)]:
@@ -66,7 +68,7 @@ def add_masks(
 
 
 def _framed(chat: Chat, ids: list[int], mask: list[bool]) -> tuple[list[int], list[bool]]:
-    """With the tokenizer's own special tokens, unless the text has them already."""
+    """Put the tokenizer's own special tokens around the ids, unless the text has them already."""
     before, after = map(list, chat.around)
     before, after = (
         [] if ids[: len(before)] == before else before,
@@ -76,8 +78,8 @@ def _framed(chat: Chat, ids: list[int], mask: list[bool]) -> tuple[list[int], li
 
 
 @dataclass(frozen=True)
-class Made:
-    """What a batch became. Its documents' rows and lines count as the batch's do."""
+class BatchResult:
+    """The documents made from one batch. Their row and line numbers count as the batch's do."""
 
     batch: RowBatch  # without the rows that turned out bad
     encoded: tuple[Tokens, ...]  # each column as the engine gave it, before anything was cut or dropped
@@ -88,7 +90,7 @@ class Made:
 
     @functools.cached_property
     def places(self) -> NDArray[np.intp]:
-        """Of each document's row in the batch."""
+        """The index in the batch of each document's row."""
         return np.searchsorted(self.batch.rows, self.documents[fields.ROW])
 
 
@@ -111,10 +113,10 @@ class RowSteps:
     benchmarks: Benchmarks | None = None
     limits: Limits | None = None
 
-    def apply(self, encoder: Encoder, span: Span, batch: RowBatch) -> Made:
+    def apply(self, encoder: Encoder, span: Span, batch: RowBatch) -> BatchResult:
         while True:
             try:
-                return self._made(encoder, batch)
+                return self._apply_steps(encoder, batch)
             except _BadRows as bad:
                 skipped = [
                     Skipped(int(batch.rows[at]), int(batch.lines[at]), str(why), batch.has_lines)
@@ -126,7 +128,7 @@ class RowSteps:
                 batch = batch.keeping(np.delete(np.arange(len(batch.rows)), list(bad.reasons)))
                 batch = dataclasses.replace(batch, skipped=in_order)
 
-    def _made(self, encoder: Encoder, batch: RowBatch) -> Made:
+    def _apply_steps(self, encoder: Encoder, batch: RowBatch) -> BatchResult:
         texts, places, changes = batch.cells, np.arange(len(batch.rows)), Changes()
         deciding = texts[0]
         if self.chat:
@@ -135,7 +137,7 @@ class RowSteps:
                 raise _BadRows(bad)
             rendered, barren = [each for row in rows for each in row], rows.count([])
             deciding = [row[-1].text if row else "" for row in rows]
-            texts, places = ([each.text for each in rendered],), np.repeat(places, list(map(len, rows)))
+            texts, places = ([document.text for document in rendered],), np.repeat(places, list(map(len, rows)))
             changes = Changes(
                 {"no_target": barren}, added={"turns": sum(len(row) - 1 for row in rows if row)}, notes=doubts
             )
@@ -155,7 +157,7 @@ class RowSteps:
         if self.limits or self.chat:
             documents, limited = (self.limits or Limits()).apply(documents)
             changes += limited
-        return Made(batch, encoded, documents, changes, deciding, list(hits.values()))
+        return BatchResult(batch, encoded, documents, changes, deciding, list(hits.values()))
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from dask.delayed import Delayed
 
-from dasktok.clusters.tasks import step
+from dasktok.clusters.tasks import delayed_task
 from dasktok.core.arrays import running_total
 from dasktok.core.ledger import Changes
 from dasktok.core.order import Order
@@ -30,7 +30,7 @@ from dasktok.stages.limit import splits_late
 from dasktok.stages.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize import prepare as partitions
-from dasktok.stages.tokenize.chunks import Chunk, Drawn, First, TaskConfig
+from dasktok.stages.tokenize.chunks import Chunk, Drawn, First, TokenizeConfig
 from dasktok.stages.tokenize.decontaminate import Benchmarks
 from dasktok.stages.tokenize.estimate import check_file_size, example, example_lines, first_document
 from dasktok.stages.tokenize.lists import HITS, SkippedRows, contamination, row_lists
@@ -60,32 +60,45 @@ log = logging.getLogger(__name__)
 
 
 class Driver:
+    """Sends the tokenize tasks that a job needs, and collects their records."""
+
     def __init__(
-        self, run: Runtime, config: TaskConfig, source: Source, selection: SelectionOptions, skipped: SkippedRows
+        self,
+        runtime: Runtime,
+        config: TokenizeConfig,
+        source: Source,
+        selection: SelectionOptions,
+        skipped: SkippedRows,
     ) -> None:
-        self._run, self._config, self._source, self._selection, self._skipped = run, config, source, selection, skipped
+        self._runtime, self._config, self._source, self._selection, self._skipped = (
+            runtime,
+            config,
+            source,
+            selection,
+            skipped,
+        )
         self.drawn: int | None = None
         self._chunks: list[Chunk] = []
         self._records: dict[str, TokenizeRecord] = {}
-        self._handing_on: Iterator[None] = iter(())
+        self._emitting: Iterator[None] = iter(())
         self._rows_skipped, self._warnings = 0, TokenWarnings(config.recipe)
         self._readers_warned = itertools.count()
 
     def graph(self, window: Sequence[Chunk]) -> list[Delayed]:
-        return self._run.graphs.tokenize(self._config, window, *self._in_memory(window))
+        return self._runtime.graphs.tokenize(self._config, window, *self._in_memory(window))
 
     def _in_memory(self, window: Sequence[Chunk]) -> list[db.Bag]:
-        """For an input that is a Python object, a bag of these chunks' parts of it."""
+        """If the input is a Python object, return a bag of these chunks' parts of it."""
         in_memory = self._source.in_memory
         return [in_memory.bag([chunk.partition.spans[0] for chunk in window])] if in_memory else []
 
     def _results(self, name: str, chunks: Sequence[Chunk], graph: Callable[..., Any]) -> Iterator[tuple[int, Any]]:
         in_memory = self._source.in_memory
         heavy, beneath = (in_memory.sends_text, in_memory.graph) if in_memory else (False, None)
-        return self._run.executor.stream(name, chunks, graph, heavy, beneath)
+        return self._runtime.executor.stream(name, chunks, graph, heavy, beneath)
 
     def records(self, partitions: Sequence[Partition]) -> list[TokenizeRecord]:
-        """One for each partition that the job needs, in order."""
+        """Tokenize, and return a record for each partition that the job needs, in order."""
         self._chunks = [Chunk(partition) for partition in partitions]
         count, shuffle = self._selection.count, self._selection.shuffle
         if count and shuffle and not self._config.renumbers:
@@ -93,8 +106,8 @@ class Driver:
         elif count and not shuffle:
             self._record_first(count)
         else:
-            self._run.tracker.begin("tokenize", self._source.size)
-            self._handing_on = iter(()) if count else self._hand_on()
+            self._runtime.tracker.begin("tokenize", self._source.size)
+            self._emitting = iter(()) if count else self._emit_in_order()
             self._record(self._chunks)
         records = [self._whole(chunk) for chunk in self._chunks]
         self._skipped.check_limit(records, complete=True)
@@ -102,7 +115,7 @@ class Driver:
         return records
 
     def _record_drawn(self, count: int) -> None:
-        """A row's place in the shuffled order follows from its number, so each chunk's rows are counted first."""
+        """Tokenize a random `count` of documents. Rows are counted first, as a row's number decides its position."""
         counted, blank = zip(*self._count_rows(), strict=True)
         *starts, total = running_total(counted).tolist()
         order = Order(self._selection.seed, max(1, total))
@@ -114,29 +127,29 @@ class Driver:
             drawn = wanted + int(np.searchsorted(filled_before, wanted))
             selections = (Drawn(drawn, order, start, drawn != count) for start in starts)
             self._chunks = [replace(chunk, selection=own) for chunk, own in zip(self._chunks, selections, strict=True)]
-            self._run.tracker.begin("tokenize", self._source.size)
+            self._runtime.tracker.begin("tokenize", self._source.size)
             self._record(self._chunks)
             if counted != tuple(self._whole(chunk).stats.total.numbered for chunk in self._chunks):
                 raise InputError("The input gave other rows when it was read again. --transform must not be random.")
             documents, self.drawn = sum(map(self._documents, self._chunks)), min(drawn, total)
 
     def _count_rows(self) -> list[tuple[int, np.ndarray]]:
-        self._run.tracker.begin("count", self._source.size)
+        self._runtime.tracker.begin("count", self._source.size)
         counting, found = replace(self._config, reading=replace(self._config.reading, on_bad_row="skip")), {}
 
         def graph(window: Sequence[Chunk]) -> list[Delayed]:
             chunks = db.from_sequence(window, partition_size=1)
             counts = chunks.map_partitions(functools.partial(count_rows, counting), *self._in_memory(window))
-            return [step(list)(own) for own in counts.to_delayed(optimize_graph=False)]
+            return [delayed_task(list)(own) for own in counts.to_delayed(optimize_graph=False)]
 
         for position, (own,) in self._results("count", self._chunks, graph):
             found[position] = own
-            self._run.tracker.advance(self._chunks[position].partition.size)
+            self._runtime.tracker.advance(self._chunks[position].partition.size)
         return [found[position] for position in range(len(found))]
 
     def _record_first(self, count: int) -> None:
-        """In waves: the partitions that seem sure to be needed whole, or else the one that may be the last."""
-        self._run.tracker.begin("tokenize", self._source.size, enough=count)
+        """Tokenize the first `count` documents, in waves of the partitions that seem sure to be needed, or else one."""
+        self._runtime.tracker.begin("tokenize", self._source.size, enough=count)
         done = documents = size = 0
         while documents < count and done < len(self._chunks):
             likely = 0.9 * (count - documents) * size / documents if documents else size
@@ -152,7 +165,7 @@ class Driver:
         del self._chunks[done:]
 
     def _record_start_of(self, chunk: Chunk, count: int) -> Chunk:
-        """The chunk, cut after `count` documents. It takes another try only if some rows gave no document."""
+        """Tokenize the chunk's first `count` documents, and return it cut there. Tries again if some rows gave none."""
         wanted = count
         while True:
             self._record([chunk := replace(chunk, selection=First(wanted))])
@@ -162,12 +175,12 @@ class Driver:
             wanted += max(lacking, wanted) if self._config.renumbers else lacking  # the Count stage trims those
 
     def _documents(self, chunk: Chunk) -> int:
-        """Those that its first column will have in the output."""
+        """Count the chunk's documents that the output's first column will have."""
         stats = self._whole(chunk).stats
         return stats.ledger.went_out - (sum(stats.total.empty[:1]) if self._config.recipe.drops_empty else 0)
 
     def _record(self, chunks: Sequence[Chunk]) -> None:
-        """Spools join the queue as soon as they are written, so other workers need not wait for the unpacking."""
+        """Run the chunks' tasks. Each spool is queued as soon as it is written, so other workers need not wait."""
         queue, queued = list(chunks), {chunk.name: chunk for chunk in chunks}
 
         def add(unpacked: str, spool: Spool) -> None:
@@ -180,30 +193,32 @@ class Driver:
                 add(message[0], msgspec.convert(message[1], Spool))
 
         try:
-            with subscribed(self._run.executor.cluster.client, self._run.id, "spooled", on_spooled):
+            with subscribed(self._runtime.executor.cluster.client, self._runtime.id, "spooled", on_spooled):
                 for _, record in self._results("tokenize", queue, self.graph):
                     for spool in record.stats.spools:
                         add(record.name, spool)
                     self._note(record)
-                    next(self._handing_on, None)
+                    next(self._emitting, None)
         except BadRow as bad:
             raise self._located(bad) from None
 
-    def _hand_on(self) -> Iterator[None]:
-        """Goes through the records in order, and pauses at one that has not come yet."""
+    def _emit_in_order(self) -> Iterator[None]:
+        """Emit the shards of the records in order, pausing at a record that has not arrived."""
         for chunk in self._chunks:
             for name in (names := [chunk.name]):
                 while name not in self._records:
                     yield
                 names += [spool.name for spool in self._records[name].stats.spools]
-                self._run.hand_on(PlacedShard(shard, self._config.folder) for shard in self._records[name].shards)
+                self._runtime.emit_shards(
+                    PlacedShard(shard, self._config.folder) for shard in self._records[name].shards
+                )
 
     def _note(self, record: TokenizeRecord) -> None:
         self._records[record.name] = compact(record)
-        total, ledger, reused = record.stats.total, record.stats.ledger, record.run_id != self._run.id
+        total, ledger, reused = record.stats.total, record.stats.ledger, record.run_id != self._runtime.id
         sizes = total.stored_bytes, ledger.went_out, sum(total.tokens)
-        self._run.tracker.finish_task(record.name, *sizes, reused, len(record.shards))
-        self._run.tracker.count_rows(ledger)
+        self._runtime.tracker.finish_task(record.name, *sizes, reused, len(record.shards))
+        self._runtime.tracker.count_rows(ledger)
         self._warnings.add(ledger.went_out * len(total.tokens), sum(total.tokens), sum(total.unknown), total.doubled)
         self._warnings.warn(is_final=False)
         for warning in record.stats.warnings:
@@ -215,7 +230,7 @@ class Driver:
             self._skipped.check_limit(first, complete=False)
 
     def _located(self, bad: BadRow) -> Exception:
-        """Only the partitions before it know a bad row's line. One of them may hold an earlier bad row."""
+        """Find a bad row's line by finishing the partitions before it. One of them may hold an earlier bad row."""
         file, start = bad.span.file_index, bad.span.start
         earlier = [
             chunk
@@ -238,9 +253,9 @@ class Driver:
         return as_one_record(record, self._spooled(chunk)) if record.stats.spools else record
 
     def shards_written(self) -> int:
-        """By this run, of those that the output is made from."""
+        """Count the output's shards that this run wrote, and did not reuse."""
         used = (record for chunk in self._chunks for record in (self._records[chunk.name], *self._spooled(chunk)))
-        return sum(len(record.shards) for record in used if record.run_id == self._run.id)
+        return sum(len(record.shards) for record in used if record.run_id == self._runtime.id)
 
 
 class Tokenize:
@@ -293,7 +308,10 @@ class Tokenize:
 
     def deciding(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """What a fingerprint covers. Defaults are left out, so that a release with a new option knows earlier work."""
-        chat, benchmarks = self.prepared.chat, [(each.items, each.rows) for each in self.prepared.benchmarks]
+        chat, benchmarks = (
+            self.prepared.chat,
+            [(benchmark.items, benchmark.rows) for benchmark in self.prepared.benchmarks],
+        )
         contents: dict[str, Any] = {
             "chat": chat and chat.fingerprint,
             "benchmarks": benchmarks and fingerprint(benchmarks),
@@ -322,19 +340,19 @@ class Tokenize:
         return dataclasses.replace(plan, validation=self.output.validation, now=now)
 
     def adopts(self, plan: Plan) -> bool:
-        """Only shards that were made with some `--validation` know their texts' hashes."""
+        """Whether the plan can be reused. Only shards made with some `--validation` store their texts' hashes."""
         return plan.format_version == Plan.format_version and bool(plan.validation or not self.output.validation)
 
     def most_tasks(self, plan: Plan) -> int:
         return partitions.most_tasks(plan, self._source)
 
-    def run(self, plan: Plan, run: Runtime) -> ShardSet:
-        prepared, config = self.prepared, self._task_config(plan, run)
+    def run(self, plan: Plan, runtime: Runtime) -> ShardSet:
+        prepared, config = self.prepared, self._task_config(plan, runtime)
         if prepared.chat and (first := first_document(prepared)):
             log.info("%s", example_lines(example(first, prepared.tokenizer.spec)))
-        run.workspace.store.write(config.tokenizer_url, [prepared.tokenizer.spec])
+        runtime.workspace.store.write(config.tokenizer_url, [prepared.tokenizer.spec])
         lists = SkippedRows(self._job.input.on_bad_row, self._job.input.max_bad_rows, self.files, config.folder)
-        driver = Driver(run, config, self._source, self._job.selection, lists)
+        driver = Driver(runtime, config, self._source, self._job.selection, lists)
         records = driver.records(partitions.planned_partitions(plan, self._source))
         written, drawn = driver.shards_written(), driver.drawn
         del driver  # it holds as much for each partition as its record does
@@ -346,12 +364,12 @@ class Tokenize:
         if self.inputs == self.files:
             check_totals(self.files, prepared.reading, whole, ledger)
         shards = _placed_shards(config.folder, records)
-        listed = {SKIPPED_ENDING: lists.content(records, run)}
+        listed = {SKIPPED_ENDING: lists.content(records, runtime)}
         shards, numbered = numbered_through(shards) if config.renumbers else (shards, whole.numbered)
         provenance = provenance_of(prepared, self.recorded_options, plan, records, totals, ledger)
         if benchmarks := config.steps.benchmarks:
             hits = list(row_lists(records, self.files, config.folder, HITS))
-            listed[DROPPED_ENDING], overlaps = contamination(benchmarks, hits, run)
+            listed[DROPPED_ENDING], overlaps = contamination(benchmarks, hits, runtime)
             provenance = dataclasses.replace(provenance, benchmarks=tuple(overlaps))
         return ShardSet(
             shards=shards,
@@ -367,13 +385,13 @@ class Tokenize:
             reused=len(shards) - written,
         )
 
-    def _task_config(self, plan: Plan, run: Runtime) -> TaskConfig:
-        tokenizer, steps, folder = self.prepared.tokenizer, self.prepared.steps, run.workspace.stage(plan.id)
+    def _task_config(self, plan: Plan, runtime: Runtime) -> TokenizeConfig:
+        tokenizer, steps, folder = self.prepared.tokenizer, self.prepared.steps, runtime.workspace.stage(plan.id)
         if self.prepared.benchmarks:
             stored = write_blob(folder, 0, ".benchmarks", [msgspec.msgpack.encode(self.prepared.benchmarks)])
             steps = dataclasses.replace(steps, benchmarks=Benchmarks(stored.piece(folder)))
-        return TaskConfig(
-            run_id=run.id,
+        return TokenizeConfig(
+            run_id=runtime.id,
             folder=folder,
             reading=self.prepared.reading,
             recipe=tokenizer.recipe,
@@ -383,7 +401,7 @@ class Tokenize:
             split=Split(plan.validation),
             unpack_above=plan.unpack_above,
             spool_size=plan.spool_size,
-            report_seconds=report_seconds(run.executor.cluster.size),
+            report_seconds=report_seconds(runtime.executor.cluster.size),
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from dasktok.core.arrays import Tokens
 from dasktok.core.ledger import Changes, Ledger
-from dasktok.stages.shards import Blob, Record
+from dasktok.stages.shards import Blob, TaskRecord
 from dasktok.tokenizers import Recipe
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def doubled_ends(tokens: Tokens, eod_id: int | None) -> int:
 
 @dataclass
 class TokenWarnings:
-    """It is given counts as they come, and gives each warning once, as soon as it has seen enough."""
+    """Collects token counts, and gives each warning once, as soon as it has seen enough tokens."""
 
     recipe: Recipe
     documents: int = 0
@@ -99,7 +99,7 @@ _values = operator.attrgetter(*Counts.__slots__)
 
 
 def summed(counts: Iterable[Counts], file: int = -1) -> Counts:
-    """A field at a time, which for many files is several times as fast as adding them in pairs."""
+    """Sum counts a field at a time, which for many files is several times as fast as adding them in pairs."""
     total, rest = _values(Counts(file)), map(_values, counts)
     while some := list(itertools.islice(rest, 4096)):
         total = tuple(
@@ -111,7 +111,7 @@ def summed(counts: Iterable[Counts], file: int = -1) -> Counts:
 
 @dataclass(frozen=True, slots=True)
 class Spool:
-    """Rows of a partition too big for one task, parsed and stored so that another task can tokenize them."""
+    """A temporary file of parsed rows. A partition too big for one task is unpacked into spools, one for each task."""
 
     name: str
     blob: Blob
@@ -123,18 +123,18 @@ class Stats:
     engine: str
     ledger: Ledger
     counts: Sequence[Counts] = ()
-    warnings: tuple[str, ...] = ()  # the readers'
-    spools: tuple[Spool, ...] = ()  # if the partition was unpacked, and then all else is in the records of these
+    warnings: tuple[str, ...] = ()  # from the readers
+    spools: tuple[Spool, ...] = ()  # if the partition was unpacked; the spools' records then hold the counts
 
     @property
     def total(self) -> Counts:
         return summed(self.counts)
 
 
-TokenizeRecord = Record[Stats]  # its attachments list its skipped rows, and those that a benchmark dropped
+TokenizeRecord = TaskRecord[Stats]  # its attachments list its skipped rows, and those that a benchmark dropped
 
 
-class Packed(Sequence[Counts]):
+class PackedCounts(Sequence[Counts]):
     """Counts in a fifth of their memory, since the driver keeps some for every partition and every file."""
 
     __slots__ = ("_items",)
@@ -158,12 +158,16 @@ def _unpacked(data: bytes) -> Counts:
 
 
 def compact(record: TokenizeRecord) -> TokenizeRecord:
-    """The same record, sharing with the others all that it can."""
+    """Return an equal record that takes less memory, by sharing its strings and packing its counts."""
     stages = (
-        replace(each, stage=sys.intern(each.stage), changes=NO_CHANGES if each.changes == NO_CHANGES else each.changes)
-        for each in record.stats.ledger.stages
+        replace(
+            counts,
+            stage=sys.intern(counts.stage),
+            changes=NO_CHANGES if counts.changes == NO_CHANGES else counts.changes,
+        )
+        for counts in record.stats.ledger.stages
     )
-    counts = Packed(map(_packed, record.stats.counts))
+    counts = PackedCounts(map(_packed, record.stats.counts))
     stats = replace(record.stats, engine=sys.intern(record.stats.engine), ledger=Ledger(tuple(stages)), counts=counts)
     return replace(record, run_id=sys.intern(record.run_id), stats=stats)
 
@@ -171,7 +175,7 @@ def compact(record: TokenizeRecord) -> TokenizeRecord:
 def as_one_record(unpacked: TokenizeRecord, spooled: Sequence[TokenizeRecord]) -> TokenizeRecord:
     """An unpacked partition's record, as if one task had done it all."""
     by_file = itertools.groupby((each for record in spooled for each in record.stats.counts), lambda each: each.file)
-    return Record(
+    return TaskRecord(
         unpacked.name,
         unpacked.run_id,
         Stats(
@@ -195,7 +199,7 @@ def counts_by_file(files: int, columns: int, records: Iterable[TokenizeRecord]) 
     for counts in (each for record in records for each in record.stats.counts):
         before = totals[counts.file]
         totals[counts.file] = _packed(_unpacked(before) + counts if before else counts)
-    return Packed(
+    return PackedCounts(
         own or _packed(Counts(file, present=zeros, empty=zeros, text_bytes=zeros, tokens=zeros))
         for file, own in enumerate(totals)
     )

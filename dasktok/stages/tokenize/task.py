@@ -22,14 +22,14 @@ from dasktok.display.figures import Effort
 from dasktok.display.scope import Scope, within
 from dasktok.engines import Encoder
 from dasktok.sources import BadRow, RowBatch, Skipped, Span
-from dasktok.stages.shards import Damaged, Documents, Record, Shard, fields, recorded, write_shards
+from dasktok.stages.shards import Damaged, Documents, Shard, TaskRecord, fields, recorded, write_shards
 from dasktok.stages.split import text_hashes
 from dasktok.stages.tokenize.chunks import (
     Chunk,
     First,
     Measured,
     NumberedBatch,
-    TaskConfig,
+    TokenizeConfig,
     as_one,
     batches_of,
     blank_rows,
@@ -40,7 +40,7 @@ from dasktok.stages.tokenize.chunks import (
 )
 from dasktok.stages.tokenize.decontaminate import Hit
 from dasktok.stages.tokenize.lists import HITS, SKIPPED, write_list
-from dasktok.stages.tokenize.row_steps import Made
+from dasktok.stages.tokenize.row_steps import BatchResult
 from dasktok.stages.tokenize.stats import MOST_WARNINGS, Counts, Stats, TokenizeRecord, doubled_ends
 from dasktok.stores import store_for
 from dasktok.tokenizers import Recipe
@@ -67,7 +67,7 @@ class EncodedBatch:
 
 @functools.lru_cache(maxsize=1)
 def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
-    """Built once for each process: building is slow, and an engine gets faster as its word cache fills."""
+    """Build the encoder once in each process. Building is slow, and an engine speeds up as its word cache fills."""
     spec = store_for(spec_url).read(spec_url)
     if hashlib.sha256(spec).hexdigest() != recipe.fingerprint:
         raise Damaged(f"{spec_url} is not the tokenizer that this run saved there.")
@@ -75,8 +75,8 @@ def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
         return Encoder(recipe, spec, engine)
 
 
-def encode_chunks(config: TaskConfig, chunks: Sequence[Chunk], in_memory: Any = None) -> Iterator[EncodedBatch]:
-    """Lazy: text and tokens exist a batch at a time, and not at all if nothing asks for them."""
+def encode_chunks(config: TokenizeConfig, chunks: Sequence[Chunk], in_memory: Any = None) -> Iterator[EncodedBatch]:
+    """Read and encode the chunks lazily, a batch at a time. Nothing is read if the result is never used."""
     encoder = warm_encoder(config.tokenizer_url, config.recipe, config.engine)
     for chunk in chunks:
         asked, ahead = time.perf_counter(), in_memory is None and _has_latency(config, chunk)
@@ -90,8 +90,8 @@ def encode_chunks(config: TaskConfig, chunks: Sequence[Chunk], in_memory: Any = 
                 asked = arrived = time.perf_counter()
 
 
-def _encoded(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: Sequence[Measured]) -> list[EncodedBatch]:
-    """If anything has to be told of a row, the group is done again a batch at a time, to know the row's file."""
+def _encoded(encoder: Encoder, config: TokenizeConfig, chunk: Chunk, group: Sequence[Measured]) -> list[EncodedBatch]:
+    """Encode a group of batches at once. If a row must be reported, encode each batch alone to learn its file."""
     if group[1:]:
         with contextlib.suppress(BadRow):
             together = _encoded_as_one(encoder, config, chunk, group)
@@ -100,46 +100,48 @@ def _encoded(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: Sequence
     return [_encoded_as_one(encoder, config, chunk, [each]) for each in group]
 
 
-def _encoded_as_one(encoder: Encoder, config: TaskConfig, chunk: Chunk, group: Sequence[Measured]) -> EncodedBatch:
+def _encoded_as_one(encoder: Encoder, config: TokenizeConfig, chunk: Chunk, group: Sequence[Measured]) -> EncodedBatch:
     read, spans = as_one([each for each, _ in group]), chunk.partition.spans
     if first := next((each for each, _ in group if len(each.batch.rows)), None):
         size, rows = sum(sum(text_bytes) for _, text_bytes in group), first.batch.rows
         current_heartbeat().begin(size, spans[first.span].place, int(rows[0]), int(rows[-1]))
-    made = config.steps.apply(encoder, spans[read.span], read.batch)
-    documents = config.split.assign(_placed(read, made, config))
-    kept = [each.batch for each, _ in group] if group[1:] else [made.batch]
-    cuts = np.searchsorted(made.places, running_total([len(batch.rows) for batch in kept]))
+    result = config.steps.apply(encoder, spans[read.span], read.batch)
+    documents = config.split.assign(_placed(read, result, config))
+    kept = [each.batch for each, _ in group] if group[1:] else [result.batch]
+    cuts = np.searchsorted(result.places, running_total([len(batch.rows) for batch in kept]))
     tokens = zip(*(np.diff(documents.bounds(column)[1][cuts]).tolist() for column in documents.columns), strict=True)
     counts = [
         _file_counts(spans[each.span], each, batch, text_bytes, own)
         for (each, text_bytes), batch, own in zip(group, kept, tokens, strict=True)
     ]
-    counts[0] = _with_totals(counts[0], encoder, config, made)
+    counts[0] = _with_totals(counts[0], encoder, config, result)
     if isinstance(chunk.selection, First):
         counts[0] = replace(counts[0], blank=int(blank_rows(read.batch, config.recipe).sum()))
     places = [f" in {spans[each.span].file.name}" for each, _ in group]
-    ledger = sum(map(RowBatch.ledger, kept, places), Ledger()).then("encode", len(documents), made.changes, places[0])
+    ledger = sum(map(RowBatch.ledger, kept, places), Ledger()).then("encode", len(documents), result.changes, places[0])
     warnings = [warning for batch in kept for warning in batch.warnings]
-    return EncodedBatch(documents, ledger, counts, warnings, made.batch.skipped, made.hits)
+    return EncodedBatch(documents, ledger, counts, warnings, result.batch.skipped, result.hits)
 
 
-def _placed(read: NumberedBatch, made: Made, config: TaskConfig) -> Documents:
+def _placed(read: NumberedBatch, result: BatchResult, config: TokenizeConfig) -> Documents:
     """The documents with their place in the partition, and what else they take from their rows."""
-    kept, documents, places = made.batch, made.documents, made.places
+    kept, documents, places = result.batch, result.documents, result.places
     others = {
         fields.ROW: documents[fields.ROW] + read.rows_before,
         fields.LINE: documents[fields.LINE] + read.lines_before,
         fields.NUMBER: read.numbers[np.searchsorted(read.batch.rows, documents[fields.ROW])],
     }
     if config.split.validation:
-        others[fields.TEXT_HASH] = text_hashes(made.texts)[places]
+        others[fields.TEXT_HASH] = text_hashes(result.texts)[places]
     if config.reading.id_column:
         others[fields.ROW_ID] = np.array(kept.ids or [""] * len(kept.rows), object)[places]
     return documents | others
 
 
-def count_rows(config: TaskConfig, chunks: Sequence[Chunk], in_memory: Any = None) -> Iterator[tuple[int, np.ndarray]]:
-    """For each chunk, how many numbers it uses, and those of its blank rows."""
+def count_rows(
+    config: TokenizeConfig, chunks: Sequence[Chunk], in_memory: Any = None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield, for each chunk, how many rows it numbers, and the numbers of its blank rows."""
     for chunk in chunks:
         numbered, blank = 0, [np.empty(0, np.int64)]
         for each in batches_of(config, chunk, in_memory):
@@ -149,7 +151,9 @@ def count_rows(config: TaskConfig, chunks: Sequence[Chunk], in_memory: Any = Non
         yield numbered, np.concatenate(blank)
 
 
-def _measured_batches(config: TaskConfig, chunk: Chunk, in_memory: Any = None, *, ahead: bool) -> Iterator[Measured]:
+def _measured_batches(
+    config: TokenizeConfig, chunk: Chunk, in_memory: Any = None, *, ahead: bool
+) -> Iterator[Measured]:
     measured = ((each, tuple(map(text_size, each.batch.cells))) for each in batches_of(config, chunk, in_memory))
     return read_ahead(measured, AHEAD_BYTES, _weight) if ahead else measured
 
@@ -158,8 +162,8 @@ def _weight(item: Measured) -> int:
     return sum(item[1]) + 100 * len(item[0].batch.rows) + 1000
 
 
-def _has_latency(config: TaskConfig, chunk: Chunk) -> bool:
-    """On a local disk the kernel reads ahead, and a thread would only fight the engine for the core and its cache."""
+def _has_latency(config: TokenizeConfig, chunk: Chunk) -> bool:
+    """Whether to read ahead on a thread. On a local disk the kernel does that, and a thread would slow the engine."""
     url = config.folder if chunk.spool else chunk.partition.spans[0].file.url
     return store_for(url).has_latency(url)
 
@@ -181,20 +185,22 @@ def _file_counts(
     )
 
 
-def _with_totals(counts: Counts, encoder: Encoder, config: TaskConfig, made: Made) -> Counts:
-    """Adds the counts that matter only in sum, so any file of a group can have them all."""
-    unknown, special = zip(*map(encoder.token_stats.of, made.encoded), strict=True) if encoder.token_stats else ((), ())
-    cells = made.batch.keeping(made.places).cells if config.renumbers else made.batch.cells
+def _with_totals(counts: Counts, encoder: Encoder, config: TokenizeConfig, result: BatchResult) -> Counts:
+    """Add the counts that matter only in sum, so that one file of a group can hold them for all."""
+    unknown, special = (
+        zip(*map(encoder.token_stats.of, result.encoded), strict=True) if encoder.token_stats else ((), ())
+    )
+    cells = result.batch.keeping(result.places).cells if config.renumbers else result.batch.cells
     return replace(
         counts,
-        empty=tuple(encoder.count_empty(own, made.documents[fields.sequences(at)]) for at, own in enumerate(cells)),
+        empty=tuple(encoder.count_empty(own, result.documents[fields.sequences(at)]) for at, own in enumerate(cells)),
         unknown=unknown,
         special=special,
-        doubled=sum(doubled_ends(tokens, config.recipe.eod_id) for tokens in made.encoded),
+        doubled=sum(doubled_ends(tokens, config.recipe.eod_id) for tokens in result.encoded),
     )
 
 
-def store_chunk(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
+def store_chunk(config: TokenizeConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
     """The chunk's record: the one in the store if it is sound, or else a new one."""
     with within(Scope(config.run_id)):
         record = recorded(config.folder, chunk.name, TokenizeRecord, lambda: _make_record(config, chunk, batches))
@@ -203,7 +209,7 @@ def store_chunk(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatch
         return record
 
 
-def _make_record(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
+def _make_record(config: TokenizeConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
     log.debug("Began %s.", chunk)
     try:
         record = _unpack(config, chunk) if needs_unpacking(config, chunk) else _write_shards(config, chunk, batches)
@@ -214,17 +220,17 @@ def _make_record(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatc
     return record
 
 
-def _unpack(config: TaskConfig, chunk: Chunk) -> TokenizeRecord:
+def _unpack(config: TokenizeConfig, chunk: Chunk) -> TokenizeRecord:
     spools = []
     warm_encoder(config.tokenizer_url, config.recipe, config.engine)  # the readers' fast path comes with the engine
     for spool in write_spools(config, chunk, (each for each, _ in _measured_batches(config, chunk, ahead=True))):
         checkpoint()
         spools.append(spool)
         announce(config.run_id, "spooled", (chunk.name, msgspec.to_builtins(spool)))
-    return Record(chunk.name, config.run_id, Stats(config.engine, Ledger(), spools=tuple(spools)))
+    return TaskRecord(chunk.name, config.run_id, Stats(config.engine, Ledger(), spools=tuple(spools)))
 
 
-def _write_shards(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
+def _write_shards(config: TokenizeConfig, chunk: Chunk, batches: Iterable[EncodedBatch]) -> TokenizeRecord:
     folder, task = config.folder, chunk.partition.index
     reporter = Reporter(config.run_id, chunk.name, config.report_seconds)
     counts: dict[int, Counts] = {}
@@ -254,4 +260,4 @@ def _write_shards(config: TaskConfig, chunk: Chunk, batches: Iterable[EncodedBat
     reporter.send()
     lists = write_list(folder, task, SKIPPED, skipped) + write_list(folder, task, HITS, hits)
     stats = Stats(config.engine, ledger, tuple(counts.values()), tuple(warnings))
-    return Record(chunk.name, config.run_id, stats, tuple(shards), lists)
+    return TaskRecord(chunk.name, config.run_id, stats, tuple(shards), lists)

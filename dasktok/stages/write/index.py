@@ -24,7 +24,7 @@ MOST_SEGMENTS = 256
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """A run of one shard's documents, in one column, and its place in an output file."""
+    """Consecutive documents of one shard, in one column, and their place in an output file."""
 
     shard: PlacedShard
     column: int
@@ -34,7 +34,7 @@ class Segment:
     start: Extent = Extent()  # noqa: RUF009 - all that comes before it in the file
 
     def table(self, with_tokens: bool = False) -> Documents:
-        """All of the shard's documents that count, not only the segment's."""
+        """Read all of the shard's documents that the format keeps, not only the segment's."""
         documents = self.shard.read(with_tokens)
         if self.keeps_empty or not self.shard.shard.empty[self.column]:
             return documents
@@ -57,8 +57,8 @@ class PlannedFile:
         return self.segments[-1].start + self.segments[-1].extent
 
 
-class Dealer:
-    """Deals one side of one column to its files, a shard at a time.
+class FileAssigner:
+    """Assigns the documents of one side and column to output files, a shard at a time.
 
     A file ends before the first document, or pack, that would take it past the limit, unless it has no token yet.
     """
@@ -67,7 +67,7 @@ class Dealer:
         self._output, self._split, self.column = output, split, column
         self._number, self._filled, self.tokens = 0, Extent(), 0
 
-    def deal(self, placed: PlacedShard) -> Iterator[tuple[str, Segment]]:
+    def assign(self, placed: PlacedShard) -> Iterator[tuple[str, Segment]]:
         """The shard's segments, each with the stem of its file."""
         if placed.shard.held_out != (self._split == "valid"):
             return
@@ -88,13 +88,13 @@ class Dealer:
 def layout(output: OutputSpec, shards: Sequence[PlacedShard]) -> list[PlannedFile]:
     files = []
     for split, (column, name) in itertools.product(output.splits, enumerate(output.columns)):
-        side = (each.shard for each in shards if each.shard.held_out == (split == "valid"))
+        side = (placed.shard for placed in shards if placed.shard.held_out == (split == "valid"))
         if not (tokens := sum(shard.extents[column].tokens for shard in side)):
             cause = f"--validation {output.validation:g}" if split else "This job"
             raise InputError(f"{cause} leaves no token of {name!r}{f' for `{split}`' if split else ''}. Change it.")
         _check_file_count(output.tokens_per_file, tokens)
-        dealt = itertools.chain.from_iterable(map(Dealer(output, split, column).deal, shards))
-        for stem, own in itertools.groupby(dealt, operator.itemgetter(0)):
+        assigned = itertools.chain.from_iterable(map(FileAssigner(output, split, column).assign, shards))
+        for stem, own in itertools.groupby(assigned, operator.itemgetter(0)):
             files.append(PlannedFile(stem, column, split, tuple(segment for _, segment in own)))
     return files
 
@@ -113,7 +113,7 @@ def _whole(placed: PlacedShard, column: int, keeps_empty: bool) -> Segment:
 
 
 def _cut(shard: Segment, limit: int, filled: int, packed: bool) -> Iterator[Segment]:
-    """The part of a shard that completes the file in hand, which may be nothing, then each further file's part."""
+    """Yield the part of a shard that completes the current file, which may be empty, then each further file's part."""
     table = shard.table()
     documents = np.flatnonzero(np.append(table[fields.STARTS_PACK] if packed else np.ones(len(table), bool), True))
     sequences, tokens = (bounds[documents] for bounds in table.bounds(shard.column))  # where a file may end
@@ -140,7 +140,7 @@ class IndexRange:
 
 @dataclass(frozen=True)
 class IndexPart:
-    """What that task wrote."""
+    """What the task of one `IndexRange` wrote."""
 
     sections: tuple[Piece, ...]
     origins: Piece
@@ -158,15 +158,15 @@ class Indexed:
 
 
 def index_files(
-    output: OutputSpec, files: Sequence[PlannedFile], provenance: Provenance, run: Runtime
+    output: OutputSpec, files: Sequence[PlannedFile], provenance: Provenance, runtime: Runtime
 ) -> list[Indexed]:
-    scratch = run.workspace.scratch()
+    scratch = runtime.workspace.scratch()
     urls = (f"{scratch}/{number}.index" for number in itertools.count())
     inputs = _store_inputs(provenance.inputs, next(urls)) if output.format.names_rows else None
     shared = output.format_name, output.dtype.name, bool(output.pack_length), inputs
     calls = [[(*shared, wanted, next(urls)) for wanted in _ranges(file)] for file in files]
-    run.tracker.begin("index", sum(map(len, calls)), "tasks")
-    parts = run.executor.call_groups("index", _write_part, calls, lambda *_: run.tracker.advance(1), heavy=True)
+    runtime.tracker.begin("index", sum(map(len, calls)), "tasks")
+    parts = runtime.executor.call_groups("index", _write_part, calls, lambda *_: runtime.tracker.advance(1), heavy=True)
     tokenizer = provenance.recipe["tokenizer"]
     return [_contents(output, file, own, tokenizer) for file, own in zip(files, parts, strict=True)]
 
@@ -185,7 +185,7 @@ def _contents(output: OutputSpec, file: PlannedFile, parts: Sequence[IndexPart],
 
 
 def _ranges(file: PlannedFile) -> Iterator[IndexRange]:
-    """Ranges begin on whole blocks of documents, so the bytes that they make do not depend on the shards."""
+    """Cut a file into ranges. They begin on whole blocks of documents, so their bytes do not depend on the shards."""
     starts = np.array([segment.start.documents for segment in file.segments])
     start, total = 0, file.extent.documents
     while start < total:
@@ -198,9 +198,13 @@ def _ranges(file: PlannedFile) -> Iterator[IndexRange]:
 
 
 def _store_inputs(inputs: Sequence[Input], url: str) -> Piece:
-    """There may be very many, so they wait in the store and not in each task."""
-    rows, lines = (running_total([getattr(each, what) for each in inputs]).tolist() for what in ("rows", "lines"))
-    return store_for(url).write(url, [msgspec.json.encode(Inputs([each.source for each in inputs], rows, lines))])
+    """Write the list of input files to the store, as it may be too long to send with each task."""
+    rows, lines = (
+        running_total([getattr(input_file, what) for input_file in inputs]).tolist() for what in ("rows", "lines")
+    )
+    return store_for(url).write(
+        url, [msgspec.json.encode(Inputs([input_file.source for input_file in inputs], rows, lines))]
+    )
 
 
 def _write_part(

@@ -1,4 +1,7 @@
-"""The merge: each output file is joined from its pieces in parallel, under a temporary name."""
+"""The merge: each output file is joined from its pieces in parallel, under a temporary name.
+
+This works in every store and format. On a disk, `mover.py` has already put the tokens in place, to save space.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,16 +21,16 @@ PIECE_BYTES = 32 << 20  # an encoding task holds no more of its file than this
 
 
 def token_files(
-    output: OutputSpec, files: Sequence[PlannedFile], grown: Mapping[str, list[Piece]], run: Runtime
+    output: OutputSpec, files: Sequence[PlannedFile], grown: Mapping[str, list[Piece]], runtime: Runtime
 ) -> tuple[list[dict[str, Content]], Sequence[int | None]]:
-    """For each planned file: its token file and any file of its mask, by name; and its number of targets."""
+    """Return each planned file's contents by name (its tokens and any mask), and its number of targets."""
     format, by_ending = output.format, dict[str, Sequence[Content]]()
 
     def pieces(field: Callable, width: int, endings: Sequence[str]) -> list[list[Piece]]:
-        return [grown[file.stem + endings[0]] for file in files] if grown else _as_stored(files, field, width, run)
+        return [grown[file.stem + endings[0]] for file in files] if grown else _as_stored(files, field, width, runtime)
 
     if isinstance(format, RowFormat):
-        by_ending[format.data_ending] = _encoded(output, files, run)
+        by_ending[format.data_ending] = _encoded(output, files, runtime)
     else:
         ids = pieces(fields.ids, output.dtype.itemsize, [format.data_ending])
         heads = (filter(None, [format.header(file.extent, output.dtype)]) for file in files)
@@ -37,20 +40,20 @@ def token_files(
         masks = pieces(fields.mask, 1, format.mask_endings)
         by_ending |= dict.fromkeys(format.mask_endings, masks)
         calls = [[(piece,) for piece in own] for own in masks]
-        targets = list(map(sum, run.executor.call_groups("targets", _count_ones, calls)))
+        targets = list(map(sum, runtime.executor.call_groups("targets", _count_ones, calls)))
     named = [{file.stem + ending: own[at] for ending, own in by_ending.items()} for at, file in enumerate(files)]
     return named, targets
 
 
-def _as_stored(files: Sequence[PlannedFile], field: Callable, width: int, run: Runtime) -> list[list[Piece]]:
-    """A shard that is cut between files is read once, for the checksum of each part."""
+def _as_stored(files: Sequence[PlannedFile], field: Callable, width: int, runtime: Runtime) -> list[list[Piece]]:
+    """Return each file's pieces. A shard that is cut between files is read once, for the checksum of each part."""
     whole = {segment: segment.shard.piece(field(segment.column)) for file in files for segment in file.segments}
     shards: dict[Piece, list[Segment]] = {}
     for segment, piece in whole.items():
         if segment.extent.tokens * width < piece.length:
             shards.setdefault(piece, []).append(segment)
     calls = [(at, [(s.skipped.tokens * width, s.extent.tokens * width) for s in own]) for at, own in shards.items()]
-    for own, found in zip(shards.values(), run.executor.call_groups("cut", _cut_piece, [calls])[0], strict=True):
+    for own, found in zip(shards.values(), runtime.executor.call_groups("cut", _cut_piece, [calls])[0], strict=True):
         whole.update(zip(own, found, strict=True))
     return [[whole[segment] for segment in file.segments] for file in files]
 
@@ -64,11 +67,13 @@ def _count_ones(mask: Piece) -> int:
     return int(np.count_nonzero(np.frombuffer(read_piece(mask), bool)))
 
 
-def _encoded(output: OutputSpec, files: Sequence[PlannedFile], run: Runtime) -> list[Content]:
-    scratch, shared = run.workspace.scratch(), (output.format_name, output.masked, bool(output.pack_length))
+def _encoded(output: OutputSpec, files: Sequence[PlannedFile], runtime: Runtime) -> list[Content]:
+    scratch, shared = runtime.workspace.scratch(), (output.format_name, output.masked, bool(output.pack_length))
     calls = [(*shared, file, f"{scratch}/{number}.rows") for number, file in enumerate(files)]
-    run.tracker.begin("encode", len(calls), "tasks")
-    return run.executor.call_groups("encode", _encode, [calls], lambda *_: run.tracker.advance(1), heavy=True)[0]
+    runtime.tracker.begin("encode", len(calls), "tasks")
+    return runtime.executor.call_groups("encode", _encode, [calls], lambda *_: runtime.tracker.advance(1), heavy=True)[
+        0
+    ]
 
 
 def _encode(format_name: str, masked: bool, packed: bool, file: PlannedFile, url: str) -> Content:
@@ -103,12 +108,12 @@ def _rows(file: PlannedFile, masked: bool, packed: bool) -> Iterator[Rows]:
         )
 
 
-def merge(contents: Mapping[str, Content], run: Runtime, grown: Mapping[str, Sequence[Piece]]) -> list[Join]:
-    """A file that has `grown` ends with those pieces, and lacks only what comes before them."""
-    store, folder, tracker = run.workspace.store, run.workspace.scratch(), run.tracker
+def merge(contents: Mapping[str, Content], runtime: Runtime, grown: Mapping[str, Sequence[Piece]]) -> list[Join]:
+    """Join each file from its pieces. A file in `grown` already ends with those pieces, and lacks only its start."""
+    store, folder, tracker = runtime.workspace.store, runtime.workspace.scratch(), runtime.tracker
 
     def begin(number: int, name: str) -> tuple[Join, list[Piece]]:
-        target, scratch, there = beside(run.workspace.prefix, name), f"{folder}/{number}", grown.get(name, ())
+        target, scratch, there = beside(runtime.workspace.prefix, name), f"{folder}/{number}", grown.get(name, ())
         own = _stored(contents[name][: len(contents[name]) - len(there)], f"{scratch}.head")
         if there and isinstance(store, Disk):
             return store.adopt_join(target, _size(own) + _size(there), f"{scratch}.join", there[0].url), own
@@ -120,7 +125,9 @@ def merge(contents: Mapping[str, Content], run: Runtime, grown: Mapping[str, Seq
     calls = [(join, part) for join, own in zip(joins, parts, strict=True) for part in own]
     tracker.begin("merge", sum(map(_size, pieces)), "bytes")
     done: dict[int, Receipt] = {}
-    for at, done[at] in run.executor.stream("merge", calls, run.graphs.merge, describe=lambda _: "a task of the merge"):
+    for at, done[at] in runtime.executor.stream(
+        "merge", calls, runtime.graphs.merge, describe=lambda _: "a task of the merge"
+    ):
         tracker.advance(calls[at][1].length)
     in_order = map(done.__getitem__, itertools.count())
     receipts = [list(itertools.islice(in_order, len(own))) for own in parts]
@@ -136,7 +143,7 @@ def join_part(join: Join, part: Part) -> Receipt:
 
 
 def _stored(content: Content, url: str) -> list[Piece]:
-    """The content as pieces alone: bytes at hand go to the store first."""
+    """Turn content into pieces, by writing any bytes in it to the store."""
     pieces = (
         item if isinstance(item, Piece) else store_for(url).write(f"{url}-{number}", [item])
         for number, item in enumerate(content)

@@ -2,6 +2,7 @@
 
 A shard's place is known once those before it are recorded. So the merge is over when the last shard is, and the ids
 never lie there twice. A bucket cannot do this, as the parts of an unfinished upload cannot be read back.
+`merge.py` could join these files too, but would need twice the output's space at the peak, where this needs 1.2 times.
 """
 
 import collections
@@ -16,8 +17,8 @@ from dasktok.formats import Extent, RowFormat
 from dasktok.formats.output import OutputSpec
 from dasktok.stages.base import Runtime
 from dasktok.stages.shards import Damaged, PlacedShard, fields
-from dasktok.stages.shards.shard import note_move, whereabouts
-from dasktok.stages.write.index import MOST_FILES, Dealer, Segment
+from dasktok.stages.shards.shard import current_locations, note_move
+from dasktok.stages.write.index import MOST_FILES, FileAssigner, Segment
 from dasktok.stages.write.merge import join_part
 from dasktok.stores import Disk, Join, Part, Piece, Receipt, Slice, ThreadPool, combined_crc
 from dasktok.stores.disk import ALIGNMENT, LARGEST_PART, SMALLEST_PART
@@ -53,51 +54,53 @@ class _File:
 
 
 @contextlib.contextmanager
-def moving(output: OutputSpec, key: str, run: Runtime) -> Iterator["Mover | None"]:
-    """None where the format or the store rules it out. Runs with the same `key` put the same shards in each place."""
-    store = run.workspace.store
+def moving(output: OutputSpec, key: str, runtime: Runtime) -> Iterator["Mover | None"]:
+    """Yield a mover, or None if the format or store cannot use one. Runs with one `key` place shards alike."""
+    store = runtime.workspace.store
     if (
         isinstance(output.format, RowFormat)
         or not isinstance(store, Disk)
-        or not store.can_grow(run.workspace.scratch())
+        or not store.can_grow(runtime.workspace.scratch())
     ):
         yield None
         return
-    with ThreadPool(8) as pool, contextlib.closing(Mover(output, key, run, store, pool)) as mover:
+    with ThreadPool(8) as pool, contextlib.closing(Mover(output, key, runtime, store, pool)) as mover:
         yield mover
 
 
 class Mover:
-    def __init__(self, output: OutputSpec, key: str, run: Runtime, store: Disk, pool: ThreadPool) -> None:
-        self._output, self._key, self._run, self._store, self._pool = output, key, run, store, pool
-        self._dealers = [Dealer(output, *each) for each in itertools.product(output.splits, range(len(output.columns)))]
+    def __init__(self, output: OutputSpec, key: str, runtime: Runtime, store: Disk, pool: ThreadPool) -> None:
+        self._output, self._key, self._runtime, self._store, self._pool = output, key, runtime, store, pool
+        self._assigners = [
+            FileAssigner(output, *each) for each in itertools.product(output.splits, range(len(output.columns)))
+        ]
         self._fields = [(fields.ids, output.format.data_ending, output.dtype.itemsize)]
         self._fields += [(fields.mask, ending, 1) for ending in output.format.mask_endings if output.masked]
         self._files: dict[str, _File] = {}
-        self._tasks = run.executor.beside("merge", join_part)
+        self._tasks = runtime.executor.in_background("merge", join_part)
         self._notes: collections.deque[Future[None]] = collections.deque()
         self._added: list[str] = []
         self._bytes_cut = self._bytes_in_flight = 0
         self._is_shown = False
 
     def add(self, shards: Iterable[PlacedShard]) -> None:
-        """The next shards of the output."""
+        """Start to move the next shards of the output."""
         for shard in shards:
-            if self._dealers[0].tokens > (self._output.tokens_per_file or float("inf")) * MOST_FILES // 2:
+            if self._assigners[0].tokens > (self._output.tokens_per_file or float("inf")) * MOST_FILES // 2:
                 return  # the layout will refuse so many files, and only then is the total known
             self._added.append(shard.shard.table.name)
-            for dealer in self._dealers:
-                dealt = [(stem, segment) for stem, segment in dealer.deal(shard) if segment.extent.tokens]
-                for kind, ending, width in self._fields if dealt else ():
-                    shares = [(self._file(stem, ending), segment) for stem, segment in dealt]
-                    self._place(shard.piece(kind(dealer.column)), shares, width)
+            for assigner in self._assigners:
+                assigned = [(stem, segment) for stem, segment in assigner.assign(shard) if segment.extent.tokens]
+                for kind, ending, width in self._fields if assigned else ():
+                    shares = [(self._file(stem, ending), segment) for stem, segment in assigned]
+                    self._place(shard.piece(kind(assigner.column)), shares, width)
 
     def finish(self, shards: Sequence[PlacedShard]) -> dict[str, list[Piece]]:
-        """Moves what is left of the output's shards. Gives each token file's pieces, as they now lie, by its name."""
-        assert self._added == [each.shard.table.name for each in shards[: len(self._added)]]
+        """Move the remaining shards. Returns the pieces of each token file, by its name."""
+        assert self._added == [placed.shard.table.name for placed in shards[: len(self._added)]]
         rest, self._is_shown = shards[len(self._added) :], True
-        left = sum(blob.size for each in rest for blob in each.shard.tokens) + self._bytes_in_flight
-        self._run.tracker.begin("merge", left + sum(file.size - file.cut for file in self._files.values()), "bytes")
+        left = sum(blob.size for placed in rest for blob in placed.shard.tokens) + self._bytes_in_flight
+        self._runtime.tracker.begin("merge", left + sum(file.size - file.cut for file in self._files.values()), "bytes")
         for shard in rest:
             self.add([shard])
             self._tasks.wait(most_left=self._tasks.most_in_flight)
@@ -115,11 +118,11 @@ class Mover:
         if (name := stem + ending) not in self._files:
             format = self._output.format
             start = len(format.header(Extent(), self._output.dtype)) if ending == format.data_ending else 0
-            self._files[name] = _File(self._run.workspace.growing(fingerprint(self._key, name)), start, start)
+            self._files[name] = _File(self._runtime.workspace.growing(fingerprint(self._key, name)), start, start)
         return self._files[name]
 
     def _place(self, source: Piece, shares: Sequence[tuple[_File, Segment]], width: int) -> None:
-        found, move = whereabouts(source), _Move(source, source.length)
+        found, move = current_locations(source), _Move(source, source.length)
         wanted = [(file.url, file.size, segment.extent.tokens * width) for file, segment in shares]
         in_place = [(each.url, each.offset, each.length) for each in found] == wanted
         for number, ((file, segment), place) in enumerate(zip(shares, wanted, strict=True)):
@@ -140,7 +143,7 @@ class Mover:
             self._notes.append(self._pool.submit(self._store.delete, [source.url]))  # a kill may have left it
 
     def _cut(self, file: _File, stop: int) -> None:
-        """One part, of all that waits before `stop`."""
+        """Start a task that writes everything waiting before the offset `stop`."""
         start, taken = file.cut, []
         while file.cut < stop:
             each, own = file.waiting.popleft()
@@ -163,7 +166,7 @@ class Mover:
     def _written(self, part: Part, ranges: Sequence[_Range | None], receipt: Receipt) -> None:
         self._bytes_in_flight -= part.length
         self._advance(part.length)
-        offsets = itertools.accumulate((each.length for each in part.slices), initial=part.offset)
+        offsets = itertools.accumulate((slice_.length for slice_ in part.slices), initial=part.offset)
         for each, own, crc, offset in zip(part.slices, ranges, receipt.crcs or (), offsets, strict=False):
             if own:
                 own.runs.append((offset, crc, each.length))
@@ -180,22 +183,22 @@ class Mover:
             places.append(Piece(piece.url, piece.offset, piece.length, crc, whole=False))
             own.file.pieces[own.number] = places[-1]
         move.ranges.clear()
-        if combined_crc((each.crc, each.length) for each in places) != move.source.crc:
+        if combined_crc((place.crc, place.length) for place in places) != move.source.crc:
             raise Damaged(f"{move.source.url} does not match its checksum.")
         self._notes.append(self._pool.submit(note_move, move.source, places))
 
     def _advance(self, length: int) -> None:
         if self._is_shown:
-            self._run.tracker.advance(length)
+            self._runtime.tracker.advance(length)
 
     def _given_up(self, file: _File, why: str) -> Damaged:
-        """Writing to it would spoil another shard, or a file that a trainer can see. Its shards are made again."""
+        """Delete a file that cannot be written without spoiling a shard or a published file. Its shards are redone."""
         self._store.delete([file.url])
         return Damaged(why)
 
 
 def _slices(pieces: Sequence[Piece], start: int, length: int) -> Iterator[Slice]:
-    """A range of the bytes that the pieces hold together."""
+    """Yield the slices for a range of bytes, counted through the pieces."""
     for piece in pieces:
         if (taken := min(length, piece.length - start)) > 0:
             yield Slice(0, piece.url, piece.offset + start, taken)

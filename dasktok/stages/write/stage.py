@@ -1,7 +1,4 @@
-"""The last stage on the driver: it lays out the files, writes their indexes, makes the manifest and joins the pieces.
-
-The lines are made as they will be printed, and the addresses are read back out of that text.
-"""
+"""The last stage on the driver: it lays out the files, indexes them, makes the manifest and joins the pieces."""
 
 import dataclasses
 import fnmatch
@@ -33,10 +30,14 @@ MOST_RUNS = 256  # keeps the manifest small, whatever the number of shards
 
 
 def check_nothing_crosses(output: OutputSpec, outputs: Sequence[Output], vocab_size: int) -> None:
-    held_out = {_plain(each.stem) for each in outputs if each.split == "valid"}
-    training = {_plain(each.stem) for each in outputs} - held_out
+    """Raise if a trainer's configuration would mix up the training and validation files, or leave one out.
+
+    The lines are made as they will be printed, and the addresses are read back out of that text.
+    """
+    held_out = {_plain(written.stem) for written in outputs if written.split == "valid"}
+    training = {_plain(written.stem) for written in outputs} - held_out
     for column in output.columns:
-        own = {_plain(each.stem): each.tokens for each in outputs if each.column == column}
+        own = {_plain(written.stem): written.tokens for written in outputs if written.column == column}
         train, valid = ({stem: own[stem] for stem in own if stem in side} for side in (training, held_out))
         given = TrainerInputs(
             [WeightedDataset(_plain(output.base), train, split=output.splits[0], valid_tokens=valid)],
@@ -92,7 +93,7 @@ def make_manifest(
     skipped, filtered = changes.dropped.get("bad", 0), sum(changes.filtered.values()) + sum(changes.unused.values())
 
     def with_totals(number: int, column: Column) -> Column:
-        own = [each for each in outputs if each.column == output.columns[number]]
+        own = [written for written in outputs if written.column == output.columns[number]]
         return dataclasses.replace(
             column,
             rows_with_text=max(0, ledger.came_in - skipped - filtered - column.rows_empty),
@@ -122,8 +123,8 @@ def make_manifest(
         unused=changes.unused,
         added=dict(changes.added),
         notes=dict(changes.notes),
-        target_tokens=sum(each.target_tokens or 0 for each in outputs) if output.masked else None,
-        packs=sum(each.packs or 0 for each in outputs) or None,
+        target_tokens=sum(written.target_tokens or 0 for written in outputs) if output.masked else None,
+        packs=sum(written.packs or 0 for written in outputs) or None,
         pack_length=output.pack_length,
         outputs=tuple(outputs),
         files=tuple(_files(contents)),
@@ -132,9 +133,9 @@ def make_manifest(
 
 
 def _ledger(output: OutputSpec, shards: ShardSet, outputs: Sequence[Output], column: int) -> Ledger:
-    """The run's ledger, closed with the documents that one column's files hold."""
-    empty = 0 if output.format.keeps_empty else sum(each.shard.empty[column] for each in shards.shards)
-    written = sum(each.documents for each in outputs if each.column == output.columns[column])
+    """Return the run's ledger, with a last stage for the documents that one column's files hold."""
+    empty = 0 if output.format.keeps_empty else sum(placed.shard.empty[column] for placed in shards.shards)
+    written = sum(written.documents for written in outputs if written.column == output.columns[column])
     return shards.ledger.then("write", written, Changes({"empty": empty}))
 
 
@@ -182,7 +183,7 @@ class Write:
     def first_names(self) -> list[str]:
         return [*self.output.first_names(), self.output.base + TOKENIZER_ENDING]
 
-    def run(self, shards: ShardSet, run: Runtime, fingerprint: str, mover: Mover | None) -> Written:
+    def run(self, shards: ShardSet, runtime: Runtime, fingerprint: str, mover: Mover | None) -> Written:
         output, files = self.output, layout(self.output, shards.shards)
         for file in files:
             output.check_fits(file.extent.tokens)
@@ -195,8 +196,8 @@ class Write:
             contents[output.base + TOKENIZER_ENDING] = [gzip.compress(shards.tokenizer, 1, mtime=0)]
         contents |= tokenizer_folder(output, shards)
         grown = mover.finish(shards.shards) if mover else {}
-        indexes = index_files(output, files, shards.provenance, run)
-        tokens, targets = token_files(output, files, grown, run)
+        indexes = index_files(output, files, shards.provenance, runtime)
+        tokens, targets = token_files(output, files, grown, runtime)
         for named, indexed in zip(tokens, indexes, strict=True):
             contents |= {**named, **indexed.contents}
         outputs = [
@@ -215,7 +216,7 @@ class Write:
         contents |= _folder_files(output, outputs, contents, vocab_size)
         contents |= {output.base + ending: rows for ending, rows in shards.lists.items() if rows}
         manifest = make_manifest(output, shards, outputs, contents, fingerprint)
-        return Written(manifest, merge({**contents, output.base + ENDING: [manifest.to_json()]}, run, grown))
+        return Written(manifest, merge({**contents, output.base + ENDING: [manifest.to_json()]}, runtime, grown))
 
 
 def _folder_files(

@@ -114,7 +114,7 @@ def _from_sentencepiece(library: SentencePiece) -> dict[str, Any]:
         steps.append({"type": "Prepend", "prepend": MARK})
     steps.append({"type": "Replace", "pattern": {"String": " "}, "content": MARK})
     # A user's own piece is cut out whole before any other is looked for.
-    own = sorted((each.piece for each in pieces if each.type == each.USER_DEFINED), key=len, reverse=True)
+    own = sorted((piece.piece for piece in pieces if piece.type == piece.USER_DEFINED), key=len, reverse=True)
     split = {
         "type": "Split",
         "pattern": {"Regex": "|".join(map(re.escape, own))},
@@ -132,7 +132,7 @@ def _from_sentencepiece(library: SentencePiece) -> dict[str, Any]:
     else:
         # Only the normal pieces and the user's own can be found in a text, so the others get a score that never wins.
         scored = [
-            (each.piece, each.score if each.type in (each.NORMAL, each.USER_DEFINED) else -1e4) for each in pieces
+            (piece.piece, piece.score if piece.type in (piece.NORMAL, piece.USER_DEFINED) else -1e4) for piece in pieces
         ]
         model = {"type": "Unigram", "vocab": scored, "unk_id": library.unknown_id()}
     decoders: list[dict[str, Any]] = [{"type": "Replace", "pattern": {"String": MARK}, "content": " "}]
