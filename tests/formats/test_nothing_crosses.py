@@ -9,7 +9,8 @@ import yaml
 
 import dasktok
 from dasktok import DasktokError
-from dasktok.formats import FORMATS, Datatrove, Format, llmc
+from dasktok.formats import FORMATS, Format, llmc
+from dasktok.formats.datatrove import Datatrove
 from dasktok.formats.manifest import Output
 from dasktok.formats.output import OutputSpec
 from dasktok.stages.write.stage import check_nothing_crosses
