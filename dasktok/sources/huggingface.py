@@ -48,6 +48,10 @@ _TERM = re.compile(rf"\s*([^\s\[\]]+)(?:\[{_BOUND}:{_BOUND}\])?\s*")
 Files = Sequence[InputFile]
 
 
+class NoSuchDataset(InputError):
+    """The hub gave no dataset of this name, so the name may be a misspelt path."""
+
+
 def could_be_name(given: str) -> bool:
     folder, _, name = given.rpartition("/")
     # A name on the hub can end like a file's, as in owner/corpus.en, but its owner is no folder here.
@@ -151,38 +155,44 @@ def _load_builder(name: str, asked: InputOptions, data_files: dict[str, list[str
         chosen = {"data_files": data_files, "revision": asked.revision, "token": token}
         return datasets.load_dataset_builder(name, asked.dataset_config, **chosen)
     except Exception as error:  # the library raises many types, its HTTP client's among them
-        raise RateLimited.behind(error) or InputError(_explain(name, asked, error)) from error
+        raise RateLimited.behind(error) or _explained(name, asked, error) from error
     finally:
         datasets.config.USE_PARQUET_EXPORT = use_export
 
 
-def _explain(name: str, asked: InputOptions, error: Exception) -> str:
+def _explained(name: str, asked: InputOptions, error: Exception) -> InputError:
     detail = " ".join(str(error).split()).rstrip(".")
     if "is a gated dataset" in detail:
-        return f"The dataset {name} is gated. Ask for access on its page, then log in with `hf auth login`."
+        return InputError(f"The dataset {name} is gated. Ask for access on its page, then log in with `hf auth login`.")
     if asked.revision and detail.startswith("Revision"):
-        return f"The dataset {name} has no revision {asked.revision!r}. Give --revision a branch, a tag or a commit."
+        return InputError(
+            f"The dataset {name} has no revision {asked.revision!r}. Give --revision a branch, a tag or a commit."
+        )
     if type(error).__name__ == "DatasetNotFoundError":
-        return (
+        return NoSuchDataset(
             f"--input {name} is neither a path that exists nor a dataset on the Hugging Face hub. "
             "Check the spelling; for a private dataset, log in with `hf auth login`."
         )
     if "scripts are no longer supported" in detail:
-        return (
+        return InputError(
             f"The dataset {name} needs a loading script, which dasktok never runs. Give --input its data files, as in "
             f"'{'' if name.startswith('/') else 'hf://datasets/'}{name}/**/*.jsonl', or try the hub's Parquet copy "
             "with --revision refs/convert/parquet."
         )
     if asked.data_files and isinstance(error, FileNotFoundError):
-        return f"--data-files finds no data in {name} ({detail}). Give paths or globs within the dataset."
+        return InputError(f"--data-files finds no data in {name} ({detail}). Give paths or globs within the dataset.")
     if isinstance(error, ValueError) and "config" in detail.lower():
         if listed := re.search(r"(?i)available(?: configs)?: \[(.*?)\]", detail):
             problem = f"has no config {asked.dataset_config!r}" if asked.dataset_config else "has several configs"
-            return f"{name} {problem}. Choose one with --dataset-config: {listed[1]}."
-        return f"Choose one of the configs of {name} with --dataset-config. {detail.partition(' Example')[0]}."
+            return InputError(f"{name} {problem}. Choose one with --dataset-config: {listed[1]}.")
+        return InputError(
+            f"Choose one of the configs of {name} with --dataset-config. {detail.partition(' Example')[0]}."
+        )
     if name.startswith("/"):
-        return f"{name} cannot be read as a Hugging Face dataset ({detail}). Give --input a glob of its data files."
-    return (
+        return InputError(
+            f"{name} cannot be read as a Hugging Face dataset ({detail}). Give --input a glob of its data files."
+        )
+    return NoSuchDataset(
         f"--input {name} is not a path that exists, and the Hugging Face hub gave no such dataset ({detail}). "
         f"Check the path. {_STAGE}"
     )

@@ -144,6 +144,8 @@ def _dataset_of(frame: Any, reading: ReadOptions) -> Any:
             raise no_such_column(InputFile("<DataFrame>", 0, ""), column, list(frame.columns), reading)
     try:
         return datasets.Dataset.from_pandas(frame[used], preserve_index=False)
+    except UnicodeError:
+        raise InputError('The DataFrame has a lone surrogate. Pass frame.to_dict("records") to repair it.') from None
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise InputError(
             f"The DataFrame cannot be read as a table: {'; '.join(map(str, error.args))[:300]}. Give each column one "

@@ -67,7 +67,7 @@ def resolve_original(options: InputOptions, given: str, output_prefix: str) -> S
     if huggingface.could_be_name(given):
         try:
             return huggingface.of_name(given, options)
-        except InputError as error:
+        except huggingface.NoSuchDataset as error:
             raise InputError(f"{error}{_nearest(url)}") from error.__cause__
     place = "" if url == given else f" (looked for {url})"
     advice = _nearest(url) or " Check the path."

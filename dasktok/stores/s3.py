@@ -15,7 +15,7 @@ from typing import Any
 
 from aiobotocore.session import AioSession
 from botocore import exceptions
-from fsspec.asyn import get_loop, sync
+from fsspec.asyn import get_loop, sync, sync_wrapper
 from s3fs import S3FileSystem
 
 from dasktok.errors import StoreError
@@ -295,6 +295,8 @@ class _FileSystem(S3FileSystem):
             while len(name := name.rpartition("/")[0]) > len(path) and name not in found:
                 found[name] = {"name": name, "type": "directory"}
         return found
+
+    find = sync_wrapper(_find)  # the inherited one is bound to s3fs's own method
 
 
 def options_of(settings: Settings) -> dict[str, Any]:

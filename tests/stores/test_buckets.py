@@ -38,6 +38,10 @@ def test_listings_agree_with_stat_and_keep_to_their_folder(bucket):
     assert [matches("in/**/*.jsonl"), matches("in[2]/*"), matches("in[[]2]/*")] == [urls[:2], urls[2:3], urls[3:]]
 
 
+def test_an_empty_folder_takes_one_request(s3):
+    assert store_for(s3.root).list(s3.url("none")) == [] and len(s3.proxy.requests) == 1
+
+
 def test_listing_is_paged(gs):
     urls = [gs.put(f"in/{number:02}", b"x") for number in range(45)]
     assert [entry.url for entry in store_for(gs.root).list(gs.url("in"))] == urls
