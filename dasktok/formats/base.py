@@ -254,7 +254,10 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def defaults(self, append_eod: bool | None) -> Mapping[str, Any]:
-        """Return the defaults of the tool that owns this format. They fill in the options that the user left unset."""
+        """Return the defaults of the tool that owns this format. They fill in the options that the user left unset.
+
+        State `append_eod`, `add_special_tokens` and `strip`. Any of them that is left out is off.
+        """
 
     @abc.abstractmethod
     def dtype(self, vocab_size: int) -> np.dtype: ...

@@ -73,12 +73,16 @@ class EndsIndex:
 
 
 class EndsFormat(Format):
-    """A format whose own files do not tell where each document lies, or only when read whole. dasktok adds `.ends`."""
+    """A format whose own files do not tell where each document lies, or only when read whole. dasktok adds `.ends`.
+
+    A subclass sets `name` and `data_ending`, and defines `defaults`, `dtype`, `stored_dtype` and `trainer_lines`.
+    """
 
     index_endings = (ENDING,)
 
     @abc.abstractmethod
-    def stored_dtype(self, stem: str) -> np.dtype: ...
+    def stored_dtype(self, stem: str) -> np.dtype:
+        """Return the type of the ids in a finished file, for reading it back. `dtype` chooses it for writing."""
 
     def index_sections(self, entries: Entries, dtype: np.dtype) -> Sequence[bytes]:
         return (packed_ends(entries),)

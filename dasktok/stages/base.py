@@ -70,7 +70,10 @@ class Stage(Protocol):
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """Everything that decides the stage's result, besides the shards that it is given."""
+        """Everything that decides the stage's result, besides the shards that it is given.
+
+        If this is empty, the output's fingerprint leaves the stage out, and a rerun cannot tell whether it ran.
+        """
 
 
 def chained(previous: str, stage: Stage) -> str:

@@ -41,7 +41,12 @@ class Reader(Protocol):
     """
 
     def read(self, content: Content, span: Span, reading: ReadOptions) -> Iterator[RowBatch]:
-        """Hand each row to a `Batcher`, and yield its batches. Together they must account for every line."""
+        """Hand each row to a `Batcher`, and yield its batches. Together they must account for every line.
+
+        `content.whole()` yields the file's bytes in chunks, decompressed. For each row, add 1 to `batcher.found`, and
+        then call `batcher.add(row, line)` or `batcher.reject(line, reason)`. Lines count from 0 within the span.
+        Yield `batcher.take(lines_read, content.position)` about every `BATCH_BYTES`, and once at the end.
+        """
 
     def column_names(self, content: Content) -> list[str]:
         """The file's columns, for messages."""
