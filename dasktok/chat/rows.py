@@ -25,6 +25,7 @@ _HOLE = digits("hole")
 _HOLES = re.compile(_HOLE + r"(\d\d)")
 _FENCE = digits("fence")  # followed by 0 before a token, and by 1 after it
 USUAL_ROLES = frozenset(("system", "developer", "user", "assistant", "tool", "ipython", "environment"))
+TOOL_KEYS = ("function_calls", "tool_responses", "functions", "tools")  # of a message, which only some templates read
 EXAMINING_SECONDS = 5
 
 
@@ -60,12 +61,23 @@ class Renderer:
         given, own = self._examined[0].given(messages), {**variables, "tools": tools} if tools else variables
         if not own and (documents := self._of_plain(messages, given, answers, counts)) is not None:
             return documents
+        self._check_keys(messages, bool(tools))
         layouts, own_counts = self._layouts(messages, tools, variables, answers)
         for layout in layouts:
             if self.template.render(given[: layout.messages], own) != layout.text:
                 raise Unrenderable("changes this row's text in a way that hides where its answers lie")
         counts.update(own_counts)
         return [Rendered(each.text + each.ending, each.spans) for each in layouts]
+
+    def _check_keys(self, messages: list[Message], has_tools: bool) -> None:
+        """Refuse calls, replies or tools that a message holds under a key that the template never reads."""
+        unread = [key for key in TOOL_KEYS if key not in self.template.keys]
+        for (number, message), key in itertools.product(enumerate(messages, 1), unread):
+            if key in message and not (has_tools and key in ("functions", "tools")):
+                raise Unrenderable(
+                    f"does not print the `{key}` of message {number}, which would be lost. Give a --chat-template "
+                    "that does, or make `tool_calls`, `tool` messages and a `tools` column with --transform"
+                )
 
     def _layouts(
         self, messages: list[Message], tools: Any, variables: Variables, answers: tuple[int, ...] | None
@@ -80,9 +92,8 @@ class Renderer:
     ) -> list[Rendered] | None:
         """Render a row of only roles and texts with the cached stencils for its order of roles.
 
-        Returns None if they do not fit.
-
-        So if a row's rendering is that order's stencil with the row's texts in its holes, they hold for the row too.
+        A stencil has passed the checks, so they hold for a row whose rendering is the stencil with the row's texts
+        in its holes. Returns None for any other row.
         """
         texts = [each["content"] for each in messages if len(each) == 2 and type(each["content"]) is str]
         if len(texts) != len(messages) or len(texts) > MOST_PLAIN_MESSAGES or any(map(str.isspace, texts)):
@@ -192,7 +203,11 @@ class RowRenderer:
 
         Returns no document if it has no target, and raises Unrenderable if it is a bad row.
         """
-        row, is_spelt = msgspec.json.decode(conversation), self._spelling.is_in(conversation)
+        try:
+            row = msgspec.json.decode(conversation)
+        except msgspec.DecodeError:  # it takes no NaN and no infinity
+            row = json.loads(conversation)
+        is_spelt = self._spelling.is_in(conversation)
         if is_spelt and self._chat.as_text:
             return list(map(self._spelling.unfenced, self._of(self._spelling.fenced(row), len(conversation), counts)))
         counts["spelt_tokens"] += bool(is_spelt)

@@ -29,6 +29,7 @@ class ChatTemplate:
         self.is_tagged = any(node.name == "generated" for node in tree.find_all(nodes.Filter))
         self.names = frozenset(node.name for node in tree.find_all(nodes.Name))
         self.constants = frozenset(node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str))
+        self.keys = frozenset(_keys_read(tree))
         self.literals = self.constants | {node.data for node in tree.find_all(nodes.TemplateData)}
         self.knows_thinking = bool(re.search("think|thought|reasoning", source, re.IGNORECASE))
         self._variables = {**environment.globals, "documents": None, "tools": None, **variables}
@@ -87,6 +88,18 @@ class ChatTemplate:
             raise Unrenderable(f"fails on it: {str(error)[:300].rstrip('.')}") from None
         budget.get().hold(sum(map(len, output.pieces)))
         return output
+
+
+def _keys_read(tree: nodes.Template) -> Iterator[Any]:
+    """Yield each key that the template looks up as `a.key`, `a["key"]` or `a.get("key")`."""
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call)):
+        match node:
+            case (
+                nodes.Getattr(attr=key)
+                | nodes.Getitem(arg=nodes.Const(value=key))
+                | nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=key), *_])
+            ):
+                yield key
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ A message has `role` and `content`, which is text, or for a tool's reply any JSO
 
 import contextlib
 import json
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -32,6 +33,7 @@ ROLES = {
 }
 REASONING = ("reasoning_content", "thinking", "reasoning")
 WEIGHTS = ("weight", "loss", "train", "trainable")
+_TOOL_KEYS = ("function_calls", "tool_responses", "functions", "tools")  # of a message; they stay unless empty
 IS_CONTEXT = "dasktok_context"  # the key that a message has, until its row is complete, if it is no target
 _TEXT_PARTS, _THINKING_PARTS = ("text", "input_text", "output_text"), ("thinking", "reasoning")
 _PLAIN_ROLES = frozenset(("system", "user", "assistant"))
@@ -53,7 +55,7 @@ def conversation(row: Row, column: str | None) -> str:
             messages = _messages(row["messages"], "messages")
             if all(len(each) == 2 and type(each["content"]) is str for each in messages):
                 return _as_json({"messages": messages})
-        return _encode(_shaped(row, column))
+        return _encode(_shaped({key: None if _is_nan(own) else own for key, own in row.items()}, column))
     except (RecursionError, TypeError) as error:
         raise RowProblem(f"the conversation is not JSON ({error})") from None
 
@@ -107,7 +109,7 @@ def _refuse_what_teaches_otherwise(row: Row, column: str | None) -> None:
         raise RowProblem("its label is false, which marks an answer to avoid (keep the others with --where)")
     if not column and not (is_absent(row.get("chosen")) and is_absent(row.get("rejected"))):
         try:
-            _sides(row, "chosen")
+            _shaped(row, "chosen")
             advice = "to train on the chosen answers, give --columns chosen"
         except RowProblem:
             advice = "to train on the chosen answers, make messages of them and their prompt with --transform"
@@ -223,6 +225,11 @@ def is_absent(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | tuple | dict) and not value)
 
 
+def _is_nan(value: Any) -> bool:
+    """Whether the value is the NaN that pandas writes for a missing one."""
+    return isinstance(value, float) and math.isnan(value)
+
+
 def is_false(value: Any) -> bool:
     return str(value).strip().lower() in ("false", "0", "0.0")
 
@@ -246,13 +253,18 @@ def message_of(item: Any) -> Message:
             return item
     elif not isinstance(item := parsed(item), dict):
         raise RowProblem(f"is {describe(item)}, not an object")
-    rest = {key: value for key, value in unpadded(item).items() if value is not None}
+    rest = {key: value for key, value in unpadded(item).items() if value is not None and not _is_nan(value)}
     if not isinstance(speaker := rest.pop("role" if "role" in rest else "from", None), str):
         raise RowProblem("has no `role`")
     name, content = speaker.strip().lower(), rest.pop("content" if "content" in rest else "value", None)
     role = ROLES.get(name, speaker)
+    if is_absent(content) and rest.get("refusal"):  # where OpenAI puts the words of an answer that declines
+        content = rest.pop("refusal")
     if media := next((key for key in MEDIA if not is_absent(parsed(rest.get(key)))), None):
         raise RowProblem(f"has `{media}`, which tokens cannot hold")
+    for key in rest.keys() & _TOOL_KEYS:
+        if is_absent(parsed(rest[key])):
+            del rest[key]
     stored = [rest.pop(key, None) for key in ("tool_calls", "function_call")]
     if name == "function_call" and content:
         stored, content = [*stored, content], ""
@@ -260,7 +272,7 @@ def message_of(item: Any) -> Message:
     thoughts = [rest.pop(key) for key in REASONING if key in rest]
     content, thinking = _content(content, role)
     thinking = next(filter(None, [*thoughts, thinking]), "")
-    if content is None and not (calls or thinking):
+    if content is None and not (calls or thinking or rest.keys() & _TOOL_KEYS):
         raise RowProblem("has no `content`")
     if not isinstance(thinking, str):
         raise RowProblem(f"has {describe(thinking)} as its reasoning, not text")
@@ -324,8 +336,10 @@ def _nested(outer: dict[str, Any], own_keys: tuple[str, ...]) -> dict[str, Any]:
 
 def _call(stored: dict[str, Any]) -> dict[str, Any]:
     function = dict((call := _nested(stored, ("id", "type")))["function"])
-    if "arguments" not in function and "parameters" in function:
-        function["arguments"] = function.pop("parameters")
+    if key := next(
+        (key for key in ("arguments", "parameters", "args", "input") if function.get(key) is not None), None
+    ):
+        function["arguments"] = function[key] if key == "arguments" else function.pop(key)
     function["arguments"] = {} if is_absent(arguments := parsed(function.get("arguments"))) else arguments
     return call | {"function": function}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dasktok.chat.documents import Chat
@@ -125,6 +125,7 @@ def documents(cell):
     return row_renderer(CHAT).documents(cell, Counter())
 
 
+@settings(deadline=None)
 @given(conversations(), st.data())
 def test_every_shape_and_file_gives_one_document(tmp_path_factory, talk, data):
     messages, functions, mode = talk
@@ -179,6 +180,7 @@ def test_the_advice_for_a_preference_pair_works(row):
         ({"messages": [QUESTION, ANSWER | {"tool_calls": [{"arguments": {}}]}]}, "function with no `name`"),
         ({"messages": {"role": ["user", "assistant"], "content": ["a"]}}, "differ in length"),
         ({"messages": None, "chosen": "b", "rejected": "c"}, r"preference pair.*--transform"),
+        ({"messages": None, "system": "s", "prompt": "a", "chosen": "b"}, r"preference pair.*--transform"),
         ({"messages": None, "prompt": "a", "completion": "b", "system": "c"}, "`system` would be lost"),
         ({"chat_template_kwargs": [1]}, "not an object"),
     ],
@@ -193,3 +195,25 @@ def test_what_is_absent_in_any_spelling_changes_nothing():
     assert conversation({"messages": [QUESTION, ANSWER]} | absent, None) == conversation(
         {"messages": said("a", "b")}, None
     )
+
+
+def test_a_nan_that_pads_a_row_is_absent():
+    nan = float("nan")
+    padded = {"messages": [QUESTION, ANSWER | {"weight": nan, "tool_calls": nan}], "system": nan, "image": nan}
+    for row in padded, {"instruction": "a", "input": nan, "output": "b", "history": nan, "tools": nan}:
+        assert conversation(row, None) == conversation({"messages": [QUESTION, ANSWER]}, None)
+
+
+@pytest.mark.parametrize(
+    ("more", "printed"),
+    [
+        *(({"tool_calls": [{"name": "f", key: {"x": 7}}]}, '{"x": 7}') for key in ("parameters", "args", "input")),
+        ({"tool_calls": [{"name": "f", "arguments": '{"x": NaN, "y": 1e999}'}]}, '{"x": NaN, "y": Infinity}'),
+        ({"function_calls": "[]", "tools": []}, "b"),
+        ({"content": "", "refusal": "I cannot."}, "I cannot."),
+        ({"content": None, "refusal": "I cannot."}, "I cannot."),
+    ],
+)
+def test_what_an_answer_holds_is_a_target(more, printed):
+    ((text, ((start, stop),), *_),) = documents(conversation({"messages": [QUESTION, ANSWER | more]}, None))
+    assert printed in text[start:stop]

@@ -180,3 +180,19 @@ def test_a_row_past_a_limit_is_a_bad_row(monkeypatch):
     monkeypatch.setattr(sandbox.time, "thread_time", iter(range(1, 10**9, 10)).__next__)
     with pytest.raises(OutOfTime, match="takes more than 60 s"):
         documents(looping, said("loop", "b"))
+
+
+def test_calls_and_tools_under_a_key_of_their_own_need_a_template_that_reads_it(shipped):
+    offer = SYSTEM | {"functions": '[{"name": "add"}]'}
+    call = {"role": "assistant", "content": None, "function_calls": "add(a=1)"}
+    ((span,),), _ = documents(shipped["olmo3_instruct"], [offer, *said("Add."), call])
+    assert "add(a=1)" in span
+    for key, messages in {
+        "functions": [offer, *said("a", "b")],
+        "tools": [SYSTEM | {"tools": [TOOL]}, *said("a", "b")],
+        "function_calls": [*said("Add."), call],
+        "tool_responses": [*said("Add."), CALLING[1] | {"tool_responses": [{"name": "add", "response": 3}]}],
+    }.items():
+        for name in "qwen2_5", "gptoss":  # the second prints the word "functions"
+            with pytest.raises(Unrenderable, match=f"does not print the `{key}` of message"):
+                documents(shipped[name], messages)
