@@ -90,6 +90,8 @@ def _are_rows(items: Sequence[Any]) -> bool:
     for item in strings if len(strings) <= MOST_MISSPELT else ():
         if near := get_close_matches(item[:255], os.listdir(), n=1, cutoff=0.8):
             raise _ambiguous(f"{item[:60]!r} names no file, but is close to {near[0]!r}")
+    if len(items) == 1 and re.fullmatch(r"[\w -]{,60}", text):
+        raise _ambiguous(f"{text!r} could be the name of a folder, though there is none")
     return True
 
 

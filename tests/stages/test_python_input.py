@@ -95,6 +95,7 @@ def test_a_list_of_paths_is_never_taken_for_texts(tokenize):
         (["my data", "Some text."], "'my data' looks like a path"),
         (["gone.jsonl", "Some text."], "'gone.jsonl' looks like a path"),
         (["my daat"], "close to 'my data'"),
+        (["some other place"], "could be the name of a folder"),
         (["hello", "world"], "single word"),
     ],
 )
