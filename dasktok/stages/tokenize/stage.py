@@ -40,14 +40,16 @@ from dasktok.stages.tokenize.row_steps import keeps_rows
 from dasktok.stages.tokenize.stats import (
     MOST_WARNINGS,
     Counts,
+    Packed,
     Spool,
     TokenizeRecord,
     TokenWarnings,
     as_one_record,
-    compact,
     counts_by_file,
     ledger_of,
+    pack_record,
     summed,
+    unpack_record,
 )
 from dasktok.stages.tokenize.task import count_rows
 from dasktok.stores import redacted
@@ -79,7 +81,7 @@ class Driver:
         )
         self.drawn: int | None = None
         self._chunks: list[Chunk] = []
-        self._records: dict[str, TokenizeRecord] = {}
+        self._records: dict[str, bytes] = {}  # packed
         self._emitting: Iterator[None] = iter(())
         self._rows_skipped, self._warnings = 0, TokenWarnings(config.recipe)
         self._readers_warned = itertools.count()
@@ -97,7 +99,7 @@ class Driver:
         heavy, beneath = (in_memory.sends_text, in_memory.graph) if in_memory else (False, None)
         return self._runtime.executor.stream(name, chunks, graph, heavy, beneath)
 
-    def records(self, partitions: Sequence[Partition]) -> list[TokenizeRecord]:
+    def records(self, partitions: Sequence[Partition]) -> Sequence[TokenizeRecord]:
         """Tokenize, and return a record for each partition that the job needs, in order."""
         self._chunks = [Chunk(partition) for partition in partitions]
         count, shuffle = self._selection.count, self._selection.shuffle
@@ -109,7 +111,7 @@ class Driver:
             self._runtime.tracker.begin("tokenize", self._source.size)
             self._emitting = iter(()) if count else self._emit_in_order()
             self._record(self._chunks)
-        records = [self._whole(chunk) for chunk in self._chunks]
+        records = Packed((pack_record(self._whole(chunk)) for chunk in self._chunks), unpack_record)
         self._skipped.check_limit(records, complete=True)
         self._warnings.warn()
         return records
@@ -208,13 +210,13 @@ class Driver:
             for name in (names := [chunk.name]):
                 while name not in self._records:
                     yield
-                names += [spool.name for spool in self._records[name].stats.spools]
+                names += [spool.name for spool in self._stored(name).stats.spools]
                 self._runtime.emit_shards(
-                    PlacedShard(shard, self._config.folder) for shard in self._records[name].shards
+                    PlacedShard(shard, self._config.folder) for shard in self._stored(name).shards
                 )
 
     def _note(self, record: TokenizeRecord) -> None:
-        self._records[record.name] = compact(record)
+        self._records[record.name] = pack_record(record)
         total, ledger, reused = record.stats.total, record.stats.ledger, record.run_id != self._runtime.id
         sizes = total.stored_bytes, ledger.went_out, sum(total.tokens)
         self._runtime.tracker.finish_task(record.name, *sizes, reused, len(record.shards))
@@ -242,19 +244,23 @@ class Driver:
         return bad.located(before.rows, before.lines)
 
     def _is_done(self, chunk: Chunk) -> bool:
-        record = self._records.get(chunk.name)
-        return record is not None and all(spool.name in self._records for spool in record.stats.spools)
+        if chunk.name not in self._records:
+            return False
+        return all(spool.name in self._records for spool in self._stored(chunk.name).stats.spools)
+
+    def _stored(self, name: str) -> TokenizeRecord:
+        return unpack_record(self._records[name])
 
     def _spooled(self, chunk: Chunk) -> list[TokenizeRecord]:
-        return [self._records[spool.name] for spool in self._records[chunk.name].stats.spools]
+        return [self._stored(spool.name) for spool in self._stored(chunk.name).stats.spools]
 
     def _whole(self, chunk: Chunk) -> TokenizeRecord:
-        record = self._records[chunk.name]
+        record = self._stored(chunk.name)
         return as_one_record(record, self._spooled(chunk)) if record.stats.spools else record
 
     def shards_written(self) -> int:
         """Count the output's shards that this run wrote, and did not reuse."""
-        used = (record for chunk in self._chunks for record in (self._records[chunk.name], *self._spooled(chunk)))
+        used = (record for chunk in self._chunks for record in (self._stored(chunk.name), *self._spooled(chunk)))
         return sum(len(record.shards) for record in used if record.run_id == self._runtime.id)
 
 

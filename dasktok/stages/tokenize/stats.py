@@ -3,14 +3,15 @@
 import itertools
 import logging
 import operator
-import pickle
-import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
 
 from dasktok.core.arrays import Tokens
-from dasktok.core.ledger import Changes, Ledger
+from dasktok.core.ledger import Ledger
 from dasktok.stages.shards import Blob, TaskRecord
 from dasktok.tokenizers import Recipe
 
@@ -20,7 +21,8 @@ UNKNOWN_SHARE = 0.01  # of the tokens
 DOUBLED_SHARE = 0.1  # of the documents
 ENOUGH_TOKENS = 20_000
 MOST_WARNINGS = 20  # of the readers, that a record and a manifest keep
-NO_CHANGES = Changes()
+
+T = TypeVar("T")
 
 
 def doubled_ends(tokens: Tokens, eod_id: int | None) -> int:
@@ -134,42 +136,34 @@ class Stats:
 TokenizeRecord = TaskRecord[Stats]  # its attachments list its skipped rows, and those that a benchmark dropped
 
 
-class PackedCounts(Sequence[Counts]):
-    """Counts in a fifth of their memory, since the driver keeps some for every partition and every file."""
+class Packed(Sequence[T]):
+    """Values that are kept as bytes and decoded on use, since the driver has some for every partition and file."""
 
-    __slots__ = ("_items",)
-
-    def __init__(self, items: Iterable[bytes]) -> None:
-        self._items = tuple(items)
+    def __init__(self, items: Iterable[bytes], unpack: Callable[[bytes], T]) -> None:
+        self._items, self._unpack = tuple(items), unpack
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, at: Any) -> Any:
-        return _unpacked(self._items[at])
+        return self._unpack(self._items[at])
 
 
 def _packed(counts: Counts) -> bytes:
-    return pickle.dumps(_values(counts))
+    return msgspec.msgpack.encode(_values(counts))
 
 
 def _unpacked(data: bytes) -> Counts:
-    return Counts(*pickle.loads(data))  # these bytes have never left this process
+    values: list[Any] = [tuple(each) if isinstance(each, list) else each for each in msgspec.msgpack.decode(data)]
+    return Counts(*values)
 
 
-def compact(record: TokenizeRecord) -> TokenizeRecord:
-    """Return an equal record that takes less memory, by sharing its strings and packing its counts."""
-    stages = (
-        replace(
-            counts,
-            stage=sys.intern(counts.stage),
-            changes=NO_CHANGES if counts.changes == NO_CHANGES else counts.changes,
-        )
-        for counts in record.stats.ledger.stages
-    )
-    counts = PackedCounts(map(_packed, record.stats.counts))
-    stats = replace(record.stats, engine=sys.intern(record.stats.engine), ledger=Ledger(tuple(stages)), counts=counts)
-    return replace(record, run_id=sys.intern(record.run_id), stats=stats)
+def pack_record(record: TokenizeRecord) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(record), 1)
+
+
+def unpack_record(data: bytes) -> TokenizeRecord:
+    return msgspec.msgpack.decode(zlib.decompress(data), type=TokenizeRecord)
 
 
 def as_one_record(unpacked: TokenizeRecord, spooled: Sequence[TokenizeRecord]) -> TokenizeRecord:
@@ -199,7 +193,5 @@ def counts_by_file(files: int, columns: int, records: Iterable[TokenizeRecord]) 
     for counts in (each for record in records for each in record.stats.counts):
         before = totals[counts.file]
         totals[counts.file] = _packed(_unpacked(before) + counts if before else counts)
-    return PackedCounts(
-        own or _packed(Counts(file, present=zeros, empty=zeros, text_bytes=zeros, tokens=zeros))
-        for file, own in enumerate(totals)
-    )
+    empty = (_packed(Counts(at, present=zeros, empty=zeros, text_bytes=zeros, tokens=zeros)) for at in range(files))
+    return Packed((own or blank for own, blank in zip(totals, empty, strict=True)), _unpacked)
