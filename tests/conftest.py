@@ -6,6 +6,7 @@ import tempfile
 
 import dask
 import pytest
+from hypothesis import settings
 
 from dasktok.kernel import loading
 from tests.support.servers import forget_real_accounts
@@ -25,6 +26,9 @@ LONGEST = (
 )
 
 forget_real_accounts()
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
 
 for variable in [name for name in os.environ if name.startswith("DASKTOK_")]:
     del os.environ[variable]

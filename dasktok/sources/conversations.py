@@ -23,13 +23,14 @@ SHAPES = ("messages", "conversations", "prompt", "completion", "instruction", "i
 COLUMNS = (*SHAPES, "system", "history", "tools", "functions", "chat_template_kwargs", "label", "kto_tag", *MEDIA)
 _BESIDE_MESSAGES = frozenset(COLUMNS) - {"messages"}
 Message = dict[str, Any]
+CALLING_ROLES = ("function_call", "tool_call")  # an answer whose text is the JSON of its calls
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython", "environment")},
     "human": "user",
     "gpt": "assistant",
     "model": "assistant",
-    "function_call": "assistant",
-    **dict.fromkeys(("observation", "function", "function_response"), "tool"),
+    **dict.fromkeys(CALLING_ROLES, "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 REASONING = ("reasoning_content", "thinking", "reasoning")
 WEIGHTS = ("weight", "loss", "train", "trainable")
@@ -144,6 +145,8 @@ def _answering(row: Row, column: str) -> tuple[list[Message] | str, list[Message
         return _alpaca_question(row), answers
     if row.get(name) is None:
         raise RowProblem(f"{column!r} holds only an answer, and the row has no `prompt`")
+    if name == "prompt" and not is_absent(parsed(row.get("history"))):
+        raise RowProblem("its `history` would be lost beside a `prompt` (make messages of them with --transform)")
     prompt = _text_or_messages(row[name], name)
     if isinstance(prompt, str) and isinstance(row[column], str):  # a text may be JSON that looks like messages
         return prompt, row[column]
@@ -266,7 +269,7 @@ def message_of(item: Any) -> Message:
         if is_absent(parsed(rest[key])):
             del rest[key]
     stored = [rest.pop(key, None) for key in ("tool_calls", "function_call")]
-    if name == "function_call" and content:
+    if name in CALLING_ROLES and content:
         stored, content = [*stored, content], ""
     calls = [_call(each) for own in stored for each in _listed(own, "tool calls")]
     thoughts = [rest.pop(key) for key in REASONING if key in rest]

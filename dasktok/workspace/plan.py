@@ -52,7 +52,9 @@ class Description:
     def equals(self, there: "Description") -> bool:
         """Whether both describe one job. False if an option stands for content, such as code, that is not described."""
         is_same = (self.inputs, self.tokenizer) == (there.inputs, there.tokenizer)
-        return is_same and not any(self._options_against(there)) and not any(map(self.options.get, CONTENTS))
+        deciding = {name: value for name, value in self.options.items() if name not in ADDRESSES}
+        differences = dataclasses.replace(self, options=deciding)._options_against(there)
+        return is_same and not any(differences) and not any(map(self.options.get, CONTENTS))
 
     def only_adds_files(self, there: "Description") -> bool:
         return set(there.inputs) < set(self.inputs) and not any(self._options_against(there))

@@ -64,14 +64,14 @@ def stored(draw, messages, functions, mode):
     nested = one_of(lambda own: own, lambda own: {"type": "function", "function": own}, lambda own: {"function": own})
     part = one_of(None, ("text", "text"), ("input_text", "text"), ("output_text", "value"))
     thinking, weight = one_of("reasoning_content", "thinking", "reasoning"), one_of("weight", "loss", "train")
-    is_sharegpt = draw(st.booleans())
+    is_sharegpt, calling = draw(st.booleans()), one_of("function_call", "tool_call")
 
     def message(own):
         calls = [each | {"arguments": arguments(each["arguments"])} for each in own.get("calls", ())]
         more = {thinking: own["thinking"]} if "thinking" in own else {"reasoning_content": ""}
         more |= {weight: 0 if weight == "weight" else False} if "weight" in own else {}
         if is_sharegpt:
-            speaker, value = ("function_call", json.dumps(calls)) if calls else (SHAREGPT[own["role"]], own["content"])
+            speaker, value = (calling, json.dumps(calls)) if calls else (SHAREGPT[own["role"]], own["content"])
             return {"from": role(speaker), "value": value, **more}
         text = own["content"]
         content = [{"type": part[0], part[1]: piece} for piece in (text[:2], text[2:])] if part else text
@@ -182,6 +182,7 @@ def test_the_advice_for_a_preference_pair_works(row):
         ({"messages": None, "chosen": "b", "rejected": "c"}, r"preference pair.*--transform"),
         ({"messages": None, "system": "s", "prompt": "a", "chosen": "b"}, r"preference pair.*--transform"),
         ({"messages": None, "prompt": "a", "completion": "b", "system": "c"}, "`system` would be lost"),
+        ({"messages": None, "prompt": "a", "completion": "b", "history": [["c", "d"]]}, "`history` would be lost"),
         ({"chat_template_kwargs": [1]}, "not an object"),
     ],
 )

@@ -8,6 +8,7 @@ import random
 import pytest
 
 import dasktok
+from dasktok.display.tracker import Tracker
 from dasktok.stages import sort as passes
 from tests.stages import model
 
@@ -39,7 +40,7 @@ def after_cuts(monkeypatch):
     monkeypatch.setattr(passes, "MOST_FAN", 3)
 
     def run(chance, job):
-        advance = dasktok.progress.tracker.Tracker.advance
+        advance = Tracker.advance
         steps = itertools.count(-chance.randrange(15))
         with monkeypatch.context() as patch, contextlib.suppress(ZeroDivisionError):
             patch.setattr("dasktok.display.tracker.Tracker.advance", lambda *all: (advance(*all), 1 / next(steps)))
