@@ -16,7 +16,7 @@ from dasktok.kernel.machine import (
     store,
     u8,
 )
-from dasktok.kernel.tables import WORD, longest_match, merge_row, recall, remember
+from dasktok.kernel.tables import WORD, longest_match, merge_bit, merge_row, recall, remember
 
 BYTE_LEVEL = Family.BYTE_LEVEL.value
 LOW = 0xFFFFFFFF  # two numbers share an int64
@@ -26,12 +26,16 @@ BYTE_CLASSES = 0x110000  # where `classes` goes on with those of single bytes
 
 
 @inlined
-def _next_merge(merges: Numbers, links: Trie, place: int, count: int) -> int:
+def _next_merge(merges: Numbers, may_merge: Bytes, links: Trie, place: int, count: int) -> int:
     """The rank of merging this place with the next, and the place to break ties. Notes the result in MERGED."""
     after = links[4 * place + AFTER]
     if after == count:
         return NEVER
-    merge = load(merges, merge_row(merges, (links[4 * place] & LOW) << 32 | links[4 * after]) + 8)
+    pair = (links[4 * place] & LOW) << 32 | links[4 * after]
+    bit = merge_bit(may_merge, pair)
+    if not byte(may_merge, bit >> 3) >> (bit & 7) & 1:
+        return NEVER
+    merge = load(merges, merge_row(merges, pair) + 8)
     links[4 * place + MERGED] = merge & LOW
     return NEVER if merge == ABSENT else merge & ~LOW | place
 
@@ -49,7 +53,7 @@ def _replay(ranks: Numbers, item: int, rank: int) -> None:
 def merge_word(frame: Record, text: Bytes, at: int, stop: int, end: int) -> int:
     """Appends the word's ids, and returns their end. ABSENT if the vocabulary lacks one of its bytes."""
     ids, links, ranks, merges = u8(frame.ids), i32(frame.links), i64(frame.ranks), i64(frame.merges)
-    is_byte_level, count = frame.family == BYTE_LEVEL, 0
+    may_merge, is_byte_level, count = u8(frame.may_merge), frame.family == BYTE_LEVEL, 0
     if is_byte_level:  # a word that is a token is that token, whatever the merges say
         symbol, after = longest_match(i32(frame.vocabulary), text, at, stop)
         if after == stop:
@@ -66,7 +70,7 @@ def merge_word(frame: Record, text: Bytes, at: int, stop: int, end: int) -> int:
 
     # A tournament: each place's next merge is at `count + place`, and item n is the lesser of 2n and 2n + 1.
     for place in range(count):
-        store(ranks, 8 * (count + place), _next_merge(merges, links, place, count))
+        store(ranks, 8 * (count + place), _next_merge(merges, may_merge, links, place, count))
     for item in range(count - 1, 0, -1):
         store(ranks, 8 * item, min(load(ranks, 16 * item), load(ranks, 16 * item + 8)))
     while load(ranks, 8) != NEVER:
@@ -74,9 +78,9 @@ def merge_word(frame: Record, text: Bytes, at: int, stop: int, end: int) -> int:
         gone, left = links[4 * place + AFTER], links[4 * place + BEFORE]
         right = links[4 * gone + AFTER]
         links[4 * place], links[4 * place + AFTER], links[4 * right + BEFORE] = links[4 * place + MERGED], right, place
-        own = _next_merge(merges, links, place, count)
+        own = _next_merge(merges, may_merge, links, place, count)
         if left >= 0:
-            _replay(ranks, count + left, _next_merge(merges, links, left, count))
+            _replay(ranks, count + left, _next_merge(merges, may_merge, links, left, count))
         _replay(ranks, count + gone, NEVER)
         _replay(ranks, count + place, own)
 

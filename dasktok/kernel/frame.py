@@ -105,6 +105,7 @@ ARRAYS: dict[str, Any] = {
     "splits": np.int64,  # for each pattern: its first state, and whether it looks at bytes and not at characters
     "byte_ids": np.int32,
     "merges": np.int64,  # a hash table from two ids to their rank and their joined id
+    "may_merge": np.uint8,  # a bit for the hash of each of those pairs, small enough to stay in the CPU's cache
     "joins": np.uint8,  # for each two bytes, whether a token can span them
     "vocabulary": np.int32,  # a trie
     "later": np.int32,  # a trie of the pieces that go on with a word

@@ -96,6 +96,12 @@ def merge_row(merges: Numbers, pair: int) -> int:
     return row
 
 
+@inlined
+def merge_bit(may_merge: Bytes, pair: int) -> int:
+    """The number of the pair's bit. Most pairs have no merge, and an unset bit says so without a look at the table."""
+    return pair * SCRAMBLE >> 38 & 8 * len(may_merge) - 1
+
+
 @compiled
 def fill_merges(frame: Record) -> int:
     """`starts` has the pairs of ids, and `values` each one's rank and joined id. Of equal pairs the last counts."""
@@ -103,6 +109,8 @@ def fill_merges(frame: Record) -> int:
     for number in range(len(pairs)):
         row = merge_row(merges, pairs[number]) >> 3
         merges[row], merges[row + 1] = pairs[number], values[number]
+        bit = merge_bit(u8(frame.may_merge), pairs[number])
+        u8(frame.may_merge)[bit >> 3] |= 1 << (bit & 7)
     return 0
 
 

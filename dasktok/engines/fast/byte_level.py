@@ -118,7 +118,7 @@ def _model(tokens: Mapping[bytes, int], merges: Sequence[Any], width: int, ignor
         "family": Family.BYTE_LEVEL.value,
         "width": width,
         "byte_ids": np.array([tokens.get(bytes([byte]), ABSENT) for byte in range(256)], np.int32),
-        "merges": merge_table(merges),
+        **merge_table(merges),
     }
     if ignore_merges:
         merged = Loops(values).encode(Texts.of_bytes(list(tokens)), np.zeros(len(tokens), np.int64))[0]

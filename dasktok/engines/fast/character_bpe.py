@@ -128,7 +128,7 @@ def _model(
         "family": Family.CHARACTER_BPE.value,
         "vocabulary": trie((_spelled(token), own) for token, own in ids.items() if len(token) == 1 and token != " "),
         "byte_ids": np.array(byte_ids, np.int32),
-        "merges": merge_table(rows),
+        **merge_table(rows),
         "joins": joins,
     }
 

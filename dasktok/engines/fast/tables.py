@@ -177,12 +177,13 @@ def trie(items: Iterable[tuple[bytes, int]]) -> NDArray[np.int32]:
     raise NotSupported("its vocabulary is too large")
 
 
-def merge_table(merges: Sequence[tuple[int, int, int, int]]) -> NDArray[np.int64]:
+def merge_table(merges: Sequence[tuple[int, int, int, int]]) -> dict[str, Any]:
     """Build the hash table of merges. Each merge is its left id, its right id, its rank and the id that it makes."""
     left, right, rank, joined = np.array(merges, np.int64).reshape(-1, 4).T
     table = np.full(2 << (len(merges) * 3 // 2 + 1).bit_length(), ABSENT, np.int64)
-    loading.load()(Entry.FILL_MERGES, Frame(merges=table, starts=left << 32 | right, values=rank << 32 | joined))
-    return table
+    arrays = {"merges": table, "may_merge": np.zeros(len(table) // 4, np.uint8)}
+    loading.load()(Entry.FILL_MERGES, Frame(**arrays, starts=left << 32 | right, values=rank << 32 | joined))
+    return arrays
 
 
 def added_tokens(meanings: Mapping[str, int]) -> dict[str, Any]:
