@@ -16,7 +16,7 @@ from dasktok.sources.readers import arrow, json_rows, parquet, text
 from dasktok.sources.readers import csv as delimited
 from dasktok.sources.readers import json as jsonl
 from dasktok.stages import dedup as keys
-from dasktok.stages import limit as lengths
+from dasktok.stages import lengths
 from dasktok.stages import pack as windows
 from dasktok.stages import sort as passes
 from dasktok.stages.load import task as loading

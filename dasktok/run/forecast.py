@@ -12,7 +12,7 @@ from dasktok.errors import TokenizerError
 from dasktok.formats import RowFormat
 from dasktok.formats.output import OutputSpec
 from dasktok.options import Job
-from dasktok.stages.limit import splits_late
+from dasktok.stages.lengths import splits_late
 from dasktok.stages.shards import fields
 from dasktok.stages.tokenize.estimate import Sample, example, example_lines, sample
 from dasktok.stages.tokenize.prepare import Prepared, unpacked_files

@@ -20,7 +20,7 @@ from dasktok.options import DatasetOptions, Job
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime
 from dasktok.stages.dedup import Hashing
-from dasktok.stages.limit import splits_late
+from dasktok.stages.lengths import splits_late
 from dasktok.stages.load.stage import Load
 from dasktok.stages.shards import Documents, Pair, ShardSet, fields, numbered_through, pairs, read_pair
 from dasktok.stages.sort import sorted_shards

@@ -15,7 +15,7 @@ from dasktok.core.ledger import Changes
 from dasktok.formats import FORMATS
 from dasktok.options import Job
 from dasktok.stages.base import Runtime, changed_pairs
-from dasktok.stages.limit import keeping
+from dasktok.stages.lengths import keeping
 from dasktok.stages.shards import Documents, PlacedShard, ShardSet, fields, pairs, size_of
 from dasktok.stages.tokenize.row_steps import keeps_rows
 

@@ -23,7 +23,7 @@ from dasktok.core.stored import fingerprint
 from dasktok.formats import FORMATS
 from dasktok.options import Job
 from dasktok.stages.base import FirstStage, Runtime, changed_pairs
-from dasktok.stages.limit import keeping
+from dasktok.stages.lengths import keeping
 from dasktok.stages.load import stage as ranges
 from dasktok.stages.load.stage import Load
 from dasktok.stages.load.survey import Survey

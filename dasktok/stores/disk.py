@@ -32,7 +32,7 @@ SYNCED_BELOW = 64 << 10
 _NOT_OFFERED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
 _LOCAL = LocalFileSystem()
 BLOCK = 4096
-BUFFER = 8 << 20
+BUFFER = 2 << 20
 SETTLE_SECONDS = 65.0  # NFS keeps sizes and "no such file" answers for up to 60 s
 _NETWORKED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs", "glusterfs", "afs", "fuse.")
 # A mounted bucket uploads a file whole when it is closed, so of several nodes that write into one, only the last

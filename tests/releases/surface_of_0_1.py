@@ -6,10 +6,10 @@ import inspect
 import json
 
 from dasktok.clusters.kept import KeptCluster
+from dasktok.job import OPTIONS, Job
 
 import dasktok
 from dasktok.cli.parser import COMMANDS
-from dasktok.job import OPTIONS, Job
 
 WORDS = ["2", "0.5", "true", "csv", "line", "cp1252", "skip", "HuggingFaceTokenizer", "punkt", "reference", "olmo"]
 

@@ -33,7 +33,7 @@ from dasktok.sources import (
 )
 from dasktok.sources.eval_sets import Benchmark, read_benchmarks
 from dasktok.sources.staged import staged_tokenizer
-from dasktok.stages.limit import Limits, splits_late
+from dasktok.stages.lengths import Limits, splits_late
 from dasktok.stages.tokenize.row_steps import RowSteps
 from dasktok.stores import absolute, unpinned
 from dasktok.tokenizers import Recipe, load_tokenizer

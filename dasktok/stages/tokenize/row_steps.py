@@ -18,7 +18,7 @@ from dasktok.core.ledger import Changes
 from dasktok.engines import Encoder, Splitter, UnencodableText
 from dasktok.options import Job
 from dasktok.sources import BadRow, RowBatch, Skipped, Span
-from dasktok.stages.limit import Limits, keeping
+from dasktok.stages.lengths import Limits, keeping
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.decontaminate import Benchmarks, Hit
 

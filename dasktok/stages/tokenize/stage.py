@@ -26,7 +26,7 @@ from dasktok.formats.output import OutputSpec
 from dasktok.options import SelectionOptions, changed_options
 from dasktok.sources import BadRow, InputFile, Partition, Source, check_unchanged
 from dasktok.stages.base import Runtime
-from dasktok.stages.limit import splits_late
+from dasktok.stages.lengths import splits_late
 from dasktok.stages.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize import prepare as partitions
