@@ -12,7 +12,7 @@ from dasktok.dataset.report import Report
 from dasktok.display.console import console_logging
 from dasktok.display.scope import spelling
 from dasktok.errors import CallError, UsageError
-from dasktok.options import CLUSTER_OPTIONS, FIND_OPTIONS, Job, make_job, make_merge_job, suggestion
+from dasktok.options import CLUSTER_OPTIONS, FIND_OPTIONS, OPTIONS, Job, make_job, make_merge_job, suggestion
 from dasktok.options.keywords import ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
 from dasktok.options.spelling import for_python
 from dasktok.run.launch import StorageOptions, accessing, detach, run, run_staging, shown, workers_for
@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from dasktok.dataset.find import Found
     from dasktok.dataset.info import Info
     from dasktok.dataset.inspect.examples import Inspection
-    from dasktok.dataset.show import Document, Pack
+    from dasktok.dataset.show import Document, Pack, Row
     from dasktok.dataset.verify import Verdict
     from dasktok.run.background import Run
     from dasktok.run.forecast import Forecast
+    from dasktok.run.overlap import Contaminated
     from dasktok.run.staging import Staged
     from dasktok.workspace.status import Status
 
@@ -259,6 +260,18 @@ def _opened(
     return Dataset(location, tokenizer=tokenizer or (dataset._tokenizer if isinstance(dataset, Dataset) else None))
 
 
+def _sides(
+    dataset: str | os.PathLike[str], tokenizer: str | None, tokenizer_from: str | None, column: str | None
+) -> list[list[Dataset]]:
+    """Open each column of each side that the name stands for."""
+    location = _locate(dataset, tokenizer, tokenizer_from).only(column)
+    parts: Sequence[tuple[str | None, str | None]] = location.parts() or [(None, None)]
+    return [
+        [_opened(dataset, tokenizer, tokenizer_from, *part) for part in parts if part[1] == split]
+        for split in dict.fromkeys(split for _, split in parts)
+    ]
+
+
 def _locate(dataset: str | os.PathLike[str], tokenizer: str | None, tokenizer_from: str | None = None) -> Location:
     location = dataset._location if isinstance(dataset, Dataset) else locate(os.fspath(dataset))
     location = location.reading_tokenizers_from(tokenizer_from)
@@ -304,22 +317,28 @@ def show(
     doc: int | None = None,
     token: int | None = None,
     pack: int | None = None,
+    id: str | int | None = None,
     each_token: bool = False,
     column: str | None = None,
     tokenizer: str | None = None,
     tokenizer_from: str | None = None,
     storage_options: StorageOptions = None,
-) -> "Document | Pack":
+) -> "Document | Pack | Row":
     """The document numbered `doc`, or the one that holds the token at offset `token`, and where it came from.
 
-    With `pack`, the pack of that number: its documents, and their bounds.
+    With `pack`, the pack of that number: its documents, and their bounds. With `id`, the documents of the row that
+    had this value in `id_column`, on either side.
     """
-    from dasktok.dataset.show import show_document, show_pack
+    from dasktok.dataset.show import show_document, show_pack, show_row
 
-    if [doc, token, pack].count(None) != 2:
-        raise UsageError("Give one of --doc, --token and --pack.")
+    if [doc, token, pack, id].count(None) != 3:
+        raise UsageError("Give one of --doc, --token, --pack and --id.")
     _check_whole_numbers(doc=doc, token=token, pack=pack)
     with accessing(storage_options, [dataset]):
+        if id is not None:
+            return show_row(
+                [side[0] for side in _sides(dataset, tokenizer, tokenizer_from, column)], str(id), each_token
+            )
         data = _opened(dataset, tokenizer, tokenizer_from, column)
         if pack is not None:
             return show_pack(data, pack, each_token)
@@ -329,8 +348,10 @@ def show(
 @public
 def find(
     dataset: str | os.PathLike[str],
-    phrase: str,
+    phrase: str | None = None,
     *,
+    benchmark: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    benchmark_columns: str | Sequence[str] | None = None,
     limit: int = 20,
     column: str | None = None,
     tokenizer: str | None = None,
@@ -338,9 +359,10 @@ def find(
     client: Any = None,
     storage_options: StorageOptions = None,
     **options: Unpack[ClusterKeywords],
-) -> "Found":
+) -> "Found | Contaminated":
     """How often a phrase stands in a dataset's text, and the first `limit` hits, each with its context and source row.
 
+    With `benchmark` in place of a phrase, the documents that `decontaminate` would drop, on both sides.
     A big dataset is searched on local workers. The other options choose a cluster, as they do for `tokenize`.
 
         found = dasktok.find("out/web", "a phrase")
@@ -350,14 +372,24 @@ def find(
     from dasktok.display.tracker import Tracker
     from dasktok.run.search import needs_cluster, on_cluster
 
-    with console_logging(), accessing(storage_options, [dataset]):
+    if (phrase is None) == (benchmark is None):
+        raise UsageError("Give a phrase, or --benchmark, and not both.")
+    benchmarks = OPTIONS["decontaminate"].value(benchmark or (), "--benchmark")
+    with console_logging(), accessing(storage_options, [dataset, *benchmarks]):
         client, given = _client(client, options)
         if stray := [name for name in given if name not in (*FIND_OPTIONS, "config")]:
             raise UsageError(f"A search has no option {stray[0]}.{suggestion(stray[0], (*FIND_OPTIONS, 'limit'))}")
-        search = Search(_opened(dataset, tokenizer, tokenizer_from, column), phrase, limit)
+        search: Any
+        if phrase is None:
+            from dasktok.run.overlap import benchmark_search
+
+            columns = OPTIONS["benchmark_columns"].value(benchmark_columns or (), "--benchmark-columns")
+            search = benchmark_search(_sides(dataset, tokenizer, tokenizer_from, column), benchmarks, columns, limit)
+        else:
+            search = Search(_opened(dataset, tokenizer, tokenizer_from, column), phrase, limit)
         # A cluster that is named only by a variable or the settings file is not worth its queue to a small search.
         if not needs_cluster(search, client is not None or any(each is not None for each in given.values())):
-            return search.found([search.tally(0, len(search.data))])
+            return search.found(list(map(search.tally, search.ranges(1))))
         job = make_job(given, (), FIND_OPTIONS)
         job.log_settings()
         with shown(tracker := Tracker("Searching"), job.display.log_interval):

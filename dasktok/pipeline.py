@@ -22,9 +22,11 @@ from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, Graphs, MiddleStage, Runtime, Stage, chained
 from dasktok.stages.count import Count
 from dasktok.stages.dedup import Dedup, Holdout
+from dasktok.stages.drop_ids import DropIds, MatchIds
 from dasktok.stages.limit import Cut, Limit
 from dasktok.stages.load.stage import Load
 from dasktok.stages.mix import Mix
+from dasktok.stages.near.stage import NearDedup
 from dasktok.stages.pack import Pack
 from dasktok.stages.shards import ShardSet
 from dasktok.stages.shuffle import Shuffle
@@ -39,7 +41,7 @@ from dasktok.stages.write.stage import Write, Written
 from dasktok.stores import Join, Part
 from dasktok.workspace import Identity, Plan
 
-MIDDLE_STAGES = (Limit, Dedup, Split, Holdout, Cut, Mix, Shuffle, Count, Pack)
+MIDDLE_STAGES = (MatchIds, Limit, Dedup, NearDedup, DropIds, Split, Holdout, Cut, Mix, Shuffle, Count, Pack)
 
 
 def tokenize_graph(config: TokenizeConfig, chunks: Sequence[Chunk], *in_memory: db.Bag) -> list[Delayed]:
@@ -82,14 +84,12 @@ class Pipeline:
         """Refuse now what would fail after all the work."""
         self.first.check_size()
         for stage in self.middle:
-            if isinstance(stage, Dedup | Holdout):
-                stage.check(self.first)
+            if check := getattr(stage, "check", None):
+                check(self.first)
 
     def _names_after(self, stage: Stage) -> list[str]:
         later = self.stages[self.stages.index(stage) + 1 :]
-        return [
-            following.name for following in later if not isinstance(following, Split)
-        ]  # splitting is done while tokenizing
+        return [each.name for each in later if not isinstance(each, Split)]  # which is done while tokenizing
 
     def run(self, plan: Plan, runtime: Runtime, fingerprint: str) -> tuple[ShardSet, Written]:
         middle = [stage for stage in self.middle if stage != Split(plan.validation)]  # tokenizing has already split
@@ -115,7 +115,7 @@ def pipeline_of(job: Job, python_input: Any = None, loading: Loading | None = No
     load.announce()
     middle = _middle(load.job)
     if holdout := Holdout.of_merge(load):  # before --dedup, so that of two equal documents the held-out one stays
-        middle.insert(sum(isinstance(stage, Limit) for stage in middle), holdout)
+        middle.insert(sum(isinstance(stage, MatchIds | Limit) for stage in middle), holdout)
     return Pipeline(load, middle)
 
 

@@ -24,10 +24,11 @@ KINDS = {
     option.assignments: "Mapping[str, Any] | Sequence[str]",
     option.function: "str | Callable[..., Any]",
     option.weights: "Sequence[float | str]",
+    option.epochs: "float | str | Sequence[float | str]",
     groups.packing: "bool | str",
     **dict.fromkeys((option.positive, option.natural), "int"),
     **dict.fromkeys((option.size, option.number_or_share), "int | str"),
-    **dict.fromkeys((option.whole_count, option.fraction, option.epochs), "float | str"),
+    **dict.fromkeys((option.whole_count, option.fraction), "float | str"),
     option.seconds: "float",
 }
 
@@ -36,8 +37,7 @@ def _kind(name: str) -> str:
     if name in ("cluster", "tokenizer"):  # these also take an object: a running cluster, or a loaded tokenizer
         return "Any"
     kind = KINDS.get(OPTIONS[name].read, "str")
-    is_path = OPTIONS[name].metavar in ("FILE", "DIR", "P", "SRC", "DATASET")
-    return f"{kind.replace('str', 'Name') if is_path else kind} | None"
+    return f"{kind.replace('str', 'Name') if OPTIONS[name].is_address else kind} | None"
 
 
 def _of_options(names: Iterable[str]) -> dict[str, str]:

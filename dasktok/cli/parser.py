@@ -33,7 +33,17 @@ EXAMPLES = {
 }
 COMMON = {
     *("input", "columns", "where", "tokenizer", "append_eod", "chat", "max_length", "pack", "shuffle", "validation"),
-    *("dedup", "datasets", "weights", "train_tokens", "max_epochs", "output_prefix", "format", "overwrite"),
+    *(
+        "dedup",
+        "near_dedup",
+        "datasets",
+        "weights",
+        "train_tokens",
+        "max_epochs",
+        "output_prefix",
+        "format",
+        "overwrite",
+    ),
     *("cluster", "jobs", "workers"),
 }
 
@@ -110,6 +120,7 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--doc", type=int, metavar="N", help="the document with this number, from 0")
     parser.add_argument("--token", type=int, metavar="N", help="the document that holds the token at this offset")
     parser.add_argument("--pack", type=int, metavar="N", help="the pack with this number, and its documents' bounds")
+    parser.add_argument("--id", metavar="ID", help="the documents of the row that had this value in --id-column")
     parser.add_argument("--each-token", action="store_true", help="list each token beside its id")
     parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _tokenizer_flags(parser, "what to decode them with")
@@ -118,7 +129,11 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
 
 def _find_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=DATASET)
-    parser.add_argument("phrase", metavar="PHRASE", help="the exact text; put -- before one that begins with a dash")
+    phrase = "the exact text; put -- before one that begins with a dash"
+    parser.add_argument("phrase", nargs="?", metavar="PHRASE", help=phrase)
+    benchmark = "in place of a phrase: find the documents that --decontaminate would drop for these benchmarks"
+    parser.add_argument("--benchmark", nargs="+", action="extend", metavar="SRC", help=benchmark)
+    parser.add_argument("--benchmark-columns", nargs="+", metavar="NAME", help=OPTIONS["benchmark_columns"].help)
     parser.add_argument("--limit", type=int, default=20, metavar="N", help="hits to show (20); all are counted")
     parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _tokenizer_flags(parser, "what to decode them with")
@@ -182,12 +197,15 @@ COMMANDS = {
     ),
     "show": Command(
         "print one document or pack, and its source",
-        "DATASET (--doc N | --token N | --pack N)",
+        "DATASET (--doc N | --token N | --pack N | --id ID)",
         _show_flags,
         commands.calling("show"),
     ),
     "find": Command(
-        "count a phrase in a dataset, and show where it stands", "DATASET PHRASE", _find_flags, commands.calling("find")
+        "search a dataset for a phrase, or for a benchmark",
+        "DATASET (PHRASE | --benchmark SRC...)",
+        _find_flags,
+        commands.calling("find"),
     ),
     "verify": Command(
         "check a dataset's structure, ids and checksums",
@@ -227,6 +245,10 @@ def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
         parser_of(None).error(f"there is no command {name!r}.{advice}")
     parser = parser_of(name)
     given, unknown = parser.parse_known_args(arguments[1:] if name else arguments)
+    # argparse settles an optional positional argument as absent once a flag comes before it.
+    words = unknown[1:] if unknown[:1] == ["--"] else [word for word in unknown if not word.startswith("-")]
+    if getattr(given, "phrase", "") is None and len(words) == 1 and unknown in (words, ["--", *words]):
+        given.phrase, unknown = words[0], []
     if unknown:
         flag = unknown[0].partition("=")[0]
         parser.error(f"{flag} is not known here.{suggestion(flag, _flags(parser))}")

@@ -116,7 +116,7 @@ def text_size(cells: Sequence[Any]) -> int:
     return sum(map(len, cells)) + sum(len(text.encode(errors="replace")) - len(text) for text in wide)
 
 
-def running_total(counts: NDArray[np.integer] | Sequence[int], start: int = 0) -> NDArray[np.int64]:
+def running_total(counts: NDArray[np.integer | np.bool_] | Sequence[int], start: int = 0) -> NDArray[np.int64]:
     """Return the boundaries of consecutive ranges with these lengths: `start`, then the end of each."""
     bounds = np.empty(len(counts) + 1, np.int64)
     bounds[0] = 0

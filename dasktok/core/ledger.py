@@ -21,6 +21,8 @@ LABELS = {
     "too_long": "too long",
     "too_short": "too short",
     "duplicate": "duplicates",
+    "near_duplicate": "near duplicates",
+    "listed": "listed in --drop-ids",
     "pieces": "more, for the pieces of those that were cut",
     "no_target": "with no target",
     "repeats": "more, for further epochs",
@@ -34,7 +36,8 @@ UNUSED = ("mix", "count", "files", "remainder")  # nothing is wrong with these d
 NOT_FILTERED = ("bad", "empty")  # a manifest has keys of their own for these
 
 # Prefixes of the names of notes. A dataset's address, a column's name or a key's name follows.
-COPIES_OF, LACKING, KEY = "duplicates of ", "rows that lack ", "of those, rows with "
+COPIES_OF, TWINS_OF = "duplicates of ", "near duplicates of "
+LACKING, KEY = "rows that lack ", "of those, rows with "
 
 Account = list[tuple[str, int]]  # the first and the last are totals; the others lead from one to the other
 

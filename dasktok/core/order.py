@@ -27,12 +27,16 @@ class Order:
         return positions.astype(np.int64)
 
     def _permuted(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        """A Feistel network, with SplitMix64's finalizer as its round function."""
+        """A Feistel network."""
         half = np.uint64(max(SMALLEST_HALF, ((self.total - 1).bit_length() + 1) // 2))
         left, right = values >> half, values & ((np.uint64(1) << half) - np.uint64(1))
         for number in range(ROUNDS):
-            mixed = right + np.uint64(xxhash.xxh64_intdigest(b"%d %d" % (self.seed, number)))
-            mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            mixed = scrambled(right + np.uint64(xxhash.xxh64_intdigest(b"%d %d" % (self.seed, number))))
             left, right = right, left ^ (mixed >> (np.uint64(64) - half))
         return left << half | right
+
+
+def scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finalizer, without its last shift. Every bit of a value decides the high bits of its result."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

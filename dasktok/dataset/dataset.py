@@ -251,6 +251,20 @@ class Dataset:
         flags = (self._read(number, TokenFile.starts_pack, 0, size) for number, size in sizes)
         return np.concatenate([first + np.flatnonzero(own) for first, own in zip(self._starts, flags, strict=False)])
 
+    def _with_row_id(self, row_id: str) -> list[int]:
+        """The documents whose row had this id. It reads every id."""
+
+        def places(file: TokenFile) -> list[int]:
+            blocks = (
+                (at, block.row_ids) for at, block in enumerate(file.all_origins()) if row_id in (block.row_ids or ())
+            )
+            return [
+                at * origins.BLOCK + place for at, ids in blocks for place, own in enumerate(ids or ()) if own == row_id
+            ]
+
+        firsts = self._starts[:-1].tolist() if row_id else []
+        return [first + place for number, first in enumerate(firsts) for place in self._read(number, places)]
+
     def _between(self, start: int, stop: int) -> Iterator[Ids]:
         for file, first, last in self._runs(start, stop, 1024):
             yield from self._read(file, TokenFile.documents, first, last)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from dasktok.errors import UsageError, one_line
 
 CONTEXT = 60  # characters on each side of a hit
 RUN_TOKENS = 1 << 21  # read at once
+Range = tuple[int, ...]  # the documents that one task searches
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ class SearchCounts:
     first: list[int]  # the first that hold the phrase
 
 
+def check_limit(limit: object) -> None:
+    if not isinstance(limit, int) or limit < 0:
+        raise UsageError(f"--limit cannot be {limit!r}: expected a whole number, 0 or more.")
+
+
+def ranges_of(data: Dataset, count: int) -> Iterator[tuple[int, int]]:
+    """Cut the documents into at most `count` ranges with about equal numbers of tokens."""
+    cuts = (data.document_at(data.tokens * number // count) for number in range(1, count if data.tokens else 0))
+    return itertools.pairwise(sorted({0, *cuts, len(data)}))
+
+
 @dataclass(frozen=True)
 class Search:
     data: Dataset
@@ -70,21 +82,25 @@ class Search:
     def __post_init__(self) -> None:
         if not isinstance(self.phrase, str) or not self.phrase or re.search("[\ud800-\udfff]", self.phrase):
             raise UsageError("Give the phrase as some text, in UTF-8.")
-        if not isinstance(self.limit, int) or self.limit < 0:
-            raise UsageError(f"--limit cannot be {self.limit!r}: expected a whole number, 0 or more.")
+        check_limit(self.limit)
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [self.data]
+
+    def with_datasets(self, change: Callable[[Dataset], Dataset]) -> "Search":
+        return replace(self, data=change(self.data))
 
     @property
     def is_quick(self) -> bool:
         """Whether the ids' bytes can be joined in place of decoding, which turns a broken character into U+FFFD."""
         return "\ufffd" not in self.phrase and self.data._decoder.token_bytes is not None
 
-    def ranges(self, count: int) -> list[tuple[int, int]]:
-        """Cut the documents into at most `count` ranges with about equal numbers of tokens."""
-        data = self.data
-        cuts = (data.document_at(data.tokens * number // count) for number in range(1, count if data.tokens else 0))
-        return list(itertools.pairwise(sorted({0, *cuts, len(data)})))
+    def ranges(self, count: int) -> list[Range]:
+        return list(ranges_of(self.data, count))
 
-    def tally(self, start: int, stop: int, checkpoint: Callable[[], None] = lambda: None) -> SearchCounts:
+    def tally(self, wanted: Range, checkpoint: Callable[[], None] = lambda: None) -> SearchCounts:
+        start, stop = wanted
         count, documents, first = 0, 0, list[int]()
         for before, bounds, ids in self.data._joined(start, stop, RUN_TOKENS):
             checkpoint()

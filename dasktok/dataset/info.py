@@ -9,14 +9,16 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.ledger import Account
 from dasktok.core.markup import render
 from dasktok.core.units import counted, readable_count
+from dasktok.dataset.findings import QUOTING, account_lines, details_of, findings, stages_of
 from dasktok.dataset.locate import Location
-from dasktok.dataset.report import Account, account_lines, findings, stages_of
+from dasktok.dataset.sources import own_options, source_states
 from dasktok.dataset.trainer_lines import trainer_lines
 from dasktok.errors import one_line
 from dasktok.formats.manifest import Manifest
-from dasktok.options import MERGE_STEPS, OPTIONS, as_flags
+from dasktok.options import as_flags
 from dasktok.options.spelling import comments_for_python, for_python
 from dasktok.tokenizers import Recipe
 
@@ -24,8 +26,7 @@ MOST_DOCUMENTS = 1 << 20
 SAMPLES = 32
 PERCENTILES = {"min": 0, "p10": 10, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 SHOWN_INPUTS = 8
-# A merge's manifest has the other options of its first dataset, which need not be those of the rest.
-MERGE_OWN = ("input", "columns", "format", "tokens_per_file", "shuffle", "seed", *MERGE_STEPS)
+STALE = "This dataset is stale: its source {} has changed since. Run its merge again with --overwrite."
 Bars = list[tuple[str, float, str]]
 
 
@@ -97,7 +98,10 @@ class Info:
     account: Account | None = None
     notes: dict[str, int] | None = None
     benchmarks: list[dict[str, Any]] | None = None
-    merged: list[dict[str, Any]] | None = None
+    merged: list[dict[str, Any]] | None = None  # each with its `state`
+    changed_sources: list[str] | None = None  # those that have been made again, with other documents
+    near_duplicates: dict[str, Any] | None = None
+    listed: dict[str, Any] | None = None
 
     @property
     def _title(self) -> str:
@@ -140,7 +144,7 @@ class Info:
             yield "Rows", "\n".join(account_lines(self.account))
         else:
             yield "Rows", f"{rows['read']:,} read: {rows['with_text']:,} with text, {rows['empty']:,} empty"
-        found = findings(self.dataset, self.ledger or (), self.benchmarks or (), self.merged or ())
+        found = findings(self.dataset, vars(self))
         yield from ((heading, "\n".join(map(one_line, lines))) for heading, lines in found.items())
 
     def _input_bars(self, tokens: dict[str, int]) -> Bars:
@@ -170,7 +174,7 @@ class Info:
         """A fact with keywords in place of flags."""
         if label == "Options":
             return ", ".join(f"{name}={each!r}" for name, each in (self.options or {}).items())
-        if not isinstance(value, str) or label == "Benchmarks":  # whose lines quote the user's text
+        if not isinstance(value, str) or label in QUOTING:
             return value
         return comments_for_python(value) if label.startswith("For ") else for_python(value)
 
@@ -208,8 +212,6 @@ def describe(location: Location, part: Location, data: Index) -> Info:
 def _with_manifest(info: Info, location: Location, part: Location, manifest: Manifest) -> Info:
     (name,) = part.parts()
     number, column = next((n, each) for n, each in enumerate(manifest.columns) if each.name == name[0])
-    defaults = {name: option.default for name, option in OPTIONS.items()}
-    defaults |= part.format.defaults(manifest.options.get("append_eod"))
     by_input: dict[str, int] = {}
     for each in manifest.inputs:
         by_input[each.source] = by_input.get(each.source, 0) + each.tokens[number]
@@ -217,7 +219,12 @@ def _with_manifest(info: Info, location: Location, part: Location, manifest: Man
     outputs = list(filter(None, map(part.output, part.stems)))
     recipe = Recipe.from_stored(manifest.recipe)
     # Text is counted as it is read, and an input's tokens after the row steps.
-    lost_text = manifest.dropped.keys() - {"where", "transform", "duplicate"} or "truncated" in manifest.notes
+    lost_text = (
+        manifest.dropped.keys() - {"where", "transform", "duplicate", "near_duplicate", "listed"}
+        or "truncated" in manifest.notes
+    )
+    sources = list(zip(manifest.merged, source_states(location.prefix, manifest), strict=True))
+    changed = [source.dataset for source, state in sources if state == "changed"]
     origin = manifest.dataset and manifest.dataset.get("commit")
     return dataclasses.replace(
         info,
@@ -232,19 +239,15 @@ def _with_manifest(info: Info, location: Location, part: Location, manifest: Man
         special_tokens_in_text=column.special_tokens_in_text,
         tokens_by_input=by_input,
         recipe=recipe.describe() if manifest.one_recipe else f"{recipe.tokenizer}, by no single recorded recipe",
-        warnings=list(manifest.warnings),
+        warnings=[*(STALE.format(name) for name in changed), *manifest.warnings],
         dropped=manifest.dropped,
         ledger=stages_of(ledger := manifest.ledger_of(column.name)),
         account=ledger.account(),
         notes=manifest.notes,
-        benchmarks=[dataclasses.asdict(each) for each in manifest.benchmarks],
-        merged=[dataclasses.asdict(each) for each in manifest.merged],
-        options={
-            name: value
-            for name, value in manifest.options.items()
-            if (tuple(value) if isinstance(value, list) else value) != defaults.get(name)
-            and (name in MERGE_OWN or not manifest.merged)
-        },
+        merged=[dataclasses.asdict(each) | {"state": state} for each, state in sources],
+        changed_sources=changed,
+        **details_of(manifest),
+        options=own_options(manifest),
         made=f"{manifest.created} by dasktok {manifest.dasktok_version} ({manifest.engine})"
         + (f", from commit {origin}" if origin else ""),
     )

@@ -1,6 +1,6 @@
 """`dasktok show`: one document, as text or token by token, and where it came from."""
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,11 @@ from dasktok.core.arrays import running_total
 from dasktok.core.markup import render
 from dasktok.core.units import counted
 from dasktok.dataset.dataset import Dataset
-from dasktok.errors import UsageError, one_line
+from dasktok.errors import DatasetError, UsageError, one_line
 from dasktok.tokenizers.decoder import CLOSE, OPEN, runs, shared_length, with_marks
 
 SHOWN_IN_A_NOTEBOOK = 5000  # tokens
+MOST_OF_A_ROW = 10_000  # documents
 CONTEXT = 100  # tokens on each side of the one that was asked for
 
 
@@ -32,9 +33,11 @@ class Document:
     mask: list[bool] | None = None  # true for a target; None where the dataset has no mask
     runs: list[tuple[str, bool]] | None = None  # the text, cut where the mask changes
     context: tuple[str, str, str] | None = None  # the text before the token that was asked for, its own, and the next
+    split: str | None = None  # the side that `doc` counts in, if there are two
 
     def _heading(self) -> list[str]:
-        lines = [f"Document {self.doc:,}: {counted(len(self.ids), 'token')}, from token {self.first_token:,}"]
+        side = " of the validation side" if self.split == "valid" else ""
+        lines = [f"Document {self.doc:,}{side}: {counted(len(self.ids), 'token')}, from token {self.first_token:,}"]
         if self.source is not None:
             lines.append(f"from {self.source}, row {self.row:,}{f', id {self.row_id}' if self.row_id else ''}")
         if self.mask is not None:
@@ -79,6 +82,36 @@ class Pack:
 
     def _repr_html_(self) -> str:
         return "".join([f"<p>{self._heading()}</p>", *(each._repr_html_() for each in self.documents)])
+
+
+@dataclass(frozen=True)
+class Row:
+    """The fields are the keys of `--json`."""
+
+    id: str
+    documents: list[Document]
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            [f"Id {one_line(self.id)}: {counted(len(self.documents), 'document')}", *map(str, self.documents)]
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in self.documents)
+
+
+def show_row(sides: Sequence[Dataset], row_id: str, each_token: bool) -> Row:
+    location = sides[0]._location
+    if not location.needs_manifest("ids").row_ids:
+        raise UsageError(f"{location.prefix} has no ids, as it was made without --id-column.")
+    found = [(data, number) for data in sides for number in data._with_row_id(row_id)]
+    if len(found) > MOST_OF_A_ROW:
+        raise UsageError(f"{len(found):,} documents have the id {row_id!r}, too many to show. Use --doc {found[0][1]}.")
+    if not found:
+        raise DatasetError(
+            f"No document of {location.prefix} has the id {row_id!r}. Its row was dropped, or never read."
+        )
+    return Row(row_id, [show_document(data, True, number, None, each_token) for data, number in found])
 
 
 def show_pack(data: Dataset, number: int, each_token: bool) -> Pack:
@@ -128,4 +161,5 @@ def show_document(data: Dataset, has_sources: bool, doc: int | None, token: int 
         mask=None if mask is None else mask.tolist(),
         runs=None if mask is None else runs(data.decode, ids, mask),
         context=None if position is None else _context(data, ids, position),
+        split=next((split for _, split in data._location.parts()), None),
     )

@@ -27,7 +27,7 @@ RATE_WINDOW_SECONDS = 20.0
 STALLED_SECONDS = 10.0
 MOST_WARNINGS = 20
 # A later stage is estimated as so many passes over the tokens, each of which reads and writes them. The usual is one.
-PASSES = {"shuffle": 3, "mix": 3, "dedup": 2, "pack": 2, "write": 0.5}
+PASSES = {"shuffle": 3, "mix": 3, "dedup": 2, "near-dedup": 3, "pack": 2, "write": 0.5}
 TOKENS_COPIED_A_SECOND = 50_000_000  # by one worker
 STAGE_START_SECONDS = 0.3
 DEATH = "The worker at %s died. Its work is done again."

@@ -1,26 +1,34 @@
 """`P.manifest.json`: what a finished dataset holds and how it was made. It is written last, so it marks the finish."""
 
+import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from dasktok.core.ledger import Changes, Ledger, StageCounts
-from dasktok.core.stored import Unreadable, decode, encode
+from dasktok.core.stored import Unreadable, decode, encode, hashed
 from dasktok.errors import DatasetError, StoreError
-from dasktok.stores import Missing, store_for
+from dasktok.stores import Missing, redacted, store_for
 
 ENDING = ".manifest.json"
 TOKENIZER_ENDING = ".tokenizer.json.gz"
 SKIPPED_ENDING = ".skipped.jsonl"
 DROPPED_ENDING = ".dropped.jsonl"
 LIST_ENDINGS = SKIPPED_ENDING, DROPPED_ENDING
+UNMATCHED_ENDING = ".unmatched.txt"  # the ids of `--drop-ids` that no row has
+# For `--append`: the MinHash of every document that was compared, and the hash of each one dropped after `--dedup`.
+MINHASH_ENDING, HASHES_ENDING = ".minhash.keys", ".hashes.keys"
+SIDE_ENDINGS = *LIST_ENDINGS, UNMATCHED_ENDING, MINHASH_ENDING, HASHES_ENDING
 FORMAT_VERSION = 2  # a dataset with no mask, packs or folder has 1, so that earlier versions read it too
 UNLIKE_SPLITS = "unlike_splits"  # the note of a merge whose sides do not follow from one share
 MOST_LEFT_OUT = 1000
 TOP_PATTERNS = 5
+SHOWN_GROUPS, SHOWN_PAIRS = 5, 3
+_STORE_AND_PATH = re.compile(r"([^/]*//[^/]*|)(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +88,58 @@ class File:
 
 
 @dataclass(frozen=True)
+class Link:
+    """Names another dataset, so that it is found after both have moved, and so that a change to it shows."""
+
+    address: str
+    relative: str | None  # from the folder of the manifest, if both are in one store
+    checksum: str
+
+    @classmethod
+    def of(cls, dataset: str, checksum: str, prefix: str) -> Self:
+        (store, path), (own_store, own_path) = (
+            _STORE_AND_PATH.findall(redacted(each))[0] for each in (dataset, prefix)
+        )
+        relative = posixpath.relpath(path, posixpath.dirname(own_path)) if store == own_store else None
+        return cls(redacted(dataset), relative, checksum)
+
+    def places(self, prefix: str) -> list[str]:
+        """Where the dataset may be, as seen from the manifest at `prefix`, with the likelier place first."""
+        store, path = _STORE_AND_PATH.findall(redacted(prefix))[0]
+        beside = self.relative and store + posixpath.normpath(posixpath.join(posixpath.dirname(path), self.relative))
+        return list(dict.fromkeys(filter(None, (beside, self.address))))
+
+    def moved(self, old_prefix: str, prefix: str) -> Self:
+        """The link for another manifest."""
+        return replace(self.of(self.places(old_prefix)[0], self.checksum, prefix), address=self.address)
+
+    def is_of(self, other: "Link", prefix: str) -> bool:
+        return self.checksum == other.checksum or other.address in self.places(prefix)
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """A place in a dataset's order of drawing: before the documents with this hash, from this position on."""
+
+    epoch: int = 0
+    hash: int = 0
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class DrawEnd:
+    """Where the draws of one dataset ended, in a mix and in those that it came after."""
+
+    link: Link
+    lineage: str  # a hash of its first input file and its filters, which a dataset made from it shares
+    tokenized: str  # a hash of what decided its documents' ids, and so their order
+    seed: int
+    place: Place = Place()
+    used: int = 0  # the tokens before that place, when its training side had `tokens`
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
 class Merged:
     """One of the datasets that `dasktok merge` joined."""
 
@@ -89,6 +149,54 @@ class Merged:
     tokens: int
     tokens_asked: int | None = None  # these two: in a mix
     epochs: float | None = None
+    options: dict[str, Any] | None = None  # those that made it, without the defaults
+    link: Link | None = None
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    file: str
+    row: int
+    text: str  # empty if it cannot be shown
+
+
+@dataclass(frozen=True)
+class TwinGroup:
+    first: Excerpt
+    dropped: int  # the documents whose earliest twin it is
+
+
+@dataclass(frozen=True)
+class TwinPair:
+    earlier: Excerpt  # both begin shortly before their first difference
+    dropped: Excerpt
+    similarity: float | None  # Jaccard's, of their shingles
+
+
+@dataclass(frozen=True)
+class NearDuplicates:
+    """What `--near-dedup` shows of its work: the largest groups, and pairs from groups that were picked at random."""
+
+    groups: tuple[TwinGroup, ...]
+    pairs: tuple[TwinPair, ...]
+
+    def after(self, earlier: "NearDuplicates | None") -> "NearDuplicates":
+        """Join this report to that of the dataset that is appended to. A group is counted where it is listed."""
+        groups: dict[tuple[str, int], TwinGroup] = {}
+        for group in (*(earlier.groups if earlier else ()), *self.groups):
+            known = groups.get(key := (group.first.file, group.first.row))
+            groups[key] = replace(known, dropped=known.dropped + group.dropped) if known else group
+        largest = sorted(groups.values(), key=lambda group: -group.dropped)[:SHOWN_GROUPS]
+        return NearDuplicates(tuple(largest), (*self.pairs, *(earlier.pairs if earlier else ()))[:SHOWN_PAIRS])
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What `--drop-ids` was given."""
+
+    ids: int
+    unmatched: int
+    first_unmatched: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +276,9 @@ class Provenance:
     left_out: tuple[str, ...] = ()  # the first of them
     chat: dict[str, str] | None = None  # a hash of the template with its variables, and the time that it was told
     benchmarks: tuple[Overlap, ...] = ()
+    near_duplicates: NearDuplicates | None = None
+    listed: Listed | None = None
+    draws: tuple[DrawEnd, ...] = ()  # in a mix, the first are those of `merged`
     inputs: tuple[Input, ...]
 
 
@@ -196,10 +307,30 @@ class Manifest(Provenance, Contents):
         """Whether the run that made it checked the laws."""
         return self.ledger.stages[-1].stage == "write"
 
+    @property
+    def token_files(self) -> list[File]:
+        """The files that hold the documents: all but the tokenizer's, and the lists beside them."""
+        others = (*SIDE_ENDINGS, TOKENIZER_ENDING)
+        return [file for file in self.files if not file.name.endswith(others) and ".tokenizer/" not in file.name]
+
+    @property
+    def checksum(self) -> str:
+        """A hash of the documents, which stays the same when the dataset is moved or made again."""
+        return hashed([(file.size, file.crc32) for file in self.token_files])
+
     def outdated_options(self) -> list[str]:
         """Return the options of an older dataset that can give another result today."""
         cut_copies = ["dedup"] if self.options.get("too_long") == "split" else []
-        names = ["chat", "where", "decontaminate", "dedup_against", *cut_copies]
+        names = [
+            "chat",
+            "where",
+            "decontaminate",
+            "dedup_against",
+            "weights",
+            "train_tokens",
+            "max_epochs",
+            *cut_copies,
+        ]
         return [] if self.has_own_ledger else list(filter(self.options.get, names))
 
     def split_share(self, column: str) -> float | None:

@@ -13,9 +13,9 @@ from dasktok.kernel.json_lines import scan_lines
 from dasktok.kernel.loading import ObjectCode, target_machine
 from dasktok.kernel.machine import OPTIONS, frame_at
 from dasktok.kernel.tables import fill_merges, fill_trie
-from dasktok.kernel.words import find_runs, hash_words
+from dasktok.kernel.words import find_runs, hash_words, minhash
 
-SCAN_LINES, ENCODE, LEARN, INSERT, FIND_UNSTABLE, FILL_TRIE, FILL_MERGES, HASH_WORDS, FIND_RUNS = map(int, Entry)
+SCAN_LINES, ENCODE, LEARN, INSERT, FIND_UNSTABLE, FILL_TRIE, FILL_MERGES, HASH_WORDS, FIND_RUNS, _ = map(int, Entry)
 
 
 def call(entry: int, address: int) -> int:
@@ -34,7 +34,9 @@ def call(entry: int, address: int) -> int:
         return fill_trie(frame)
     if entry == FILL_MERGES:
         return fill_merges(frame)
-    return hash_words(frame) if entry == HASH_WORDS else find_runs(frame)
+    if entry == HASH_WORDS:
+        return hash_words(frame)
+    return find_runs(frame) if entry == FIND_RUNS else minhash(frame)
 
 
 def object_code() -> ObjectCode:

@@ -15,9 +15,11 @@ LONGEST_FORM = 16  # the most bytes into which a normalizer turns one character
 PLANE = 0x10000
 CODE_POINTS = 0x110000
 
-# For `--decontaminate`. The first two flags of a character's entry are also those in the low bits of a word's hash.
+# For words. The first two flags of a character's entry are also those in the low bits of a word's hash.
 LETTER, LIGHT, ALONE, MARK = 1, 2, 4, 8
-SHORTEST_RUN = 8  # words
+WEIGHT = 3  # of a word, where a light word weighs 1
+SHORTEST_RUN, SHINGLE = 8, 5  # words: of a benchmark's pattern, and of what MinHash hashes
+LANES = 16  # MinHash functions that are computed at once
 BASE, PRIME = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # a run's hash is a polynomial in BASE, of its words' hashes
 
 
@@ -33,6 +35,7 @@ class Entry(enum.IntEnum):
     FILL_MERGES = 6
     HASH_WORDS = 7
     FIND_RUNS = 8
+    MINHASH = 9
 
 
 class Family(enum.IntEnum):
@@ -113,9 +116,11 @@ ARRAYS: dict[str, Any] = {
     "forms": np.uint8,  # for each character of the first plane: what the normalizer makes of it
     "form_sizes": np.int8,
     "unstable": np.uint8,  # for each code point, whether normalizing can change it or its neighbours
-    # The benchmarks.
+    # Words.
     "entries": np.int32,  # for each code point: 0 if it is no part of a word, or else its folded form and its flags
     "filter": np.int64,
+    "factors": np.uint32,  # of each MinHash function
+    "least": np.uint32,  # each function's least value so far
 }
 NUMBERS = (
     *("size", "count", "blank", "asked", "number", "arena_end", "width"),

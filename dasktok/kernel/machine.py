@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic as _intrinsic
 from numpy.typing import NDArray
 
-from dasktok.kernel.frame import FRAME, KIND_RANGES, Kind
+from dasktok.kernel.frame import FRAME, KIND_RANGES, LANES, Kind
 
 Record = Any  # the frame, whose fields are attributes here
 Bytes = NewType("Bytes", NDArray[np.uint8])
@@ -80,7 +80,8 @@ def _array_of(item: Any) -> Any:
     return intrinsic(view)
 
 
-u8, i8, i32, i64, f64 = map(_array_of, (types.uint8, types.int8, types.int32, types.int64, types.float64))
+u8, u32, i8, i32, i64 = map(_array_of, (types.uint8, types.uint32, types.int8, types.int32, types.int64))
+f64 = _array_of(types.float64)
 
 
 def _at(context: Any, builder: Any, kind: Any, *place: Any) -> Any:
@@ -187,6 +188,26 @@ def _copier(size: int) -> Any:
 
 
 copy16, copy64 = _copier(16), _copier(64)
+
+
+@intrinsic
+def lower(_: Any, least: Any, factors: Any, offset: Any, value: Any) -> Any:
+    """Lowers each of LANES numbers of 32 bits to its factor times the value's low half plus its high half, if less."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(I32, LANES)
+        old, own = (_at(context, builder, least, array, arguments[2], vector) for array in arguments[:2])
+
+        def in_every_lane(half: Any) -> Any:
+            one = builder.insert_element(vector(None), builder.trunc(half, I32), I32(0))
+            return builder.shuffle_vector(one, one, vector(None))
+
+        low, high = map(in_every_lane, (arguments[3], builder.lshr(arguments[3], I64(32))))
+        new, held = builder.add(builder.mul(builder.load(own, align=4), low), high), builder.load(old, align=4)
+        builder.store(builder.select(builder.icmp_unsigned("<", new, held), new, held), old, align=4)
+        return context.get_dummy_value()
+
+    return types.none(least, factors, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -1,7 +1,21 @@
-"""The loops of `--decontaminate`: they hash each word of a text, and find the runs of words that a filter may hold."""
+"""The loops over words: they hash each word of a text, find the runs that a filter may hold, and take MinHashes."""
 
-from dasktok.kernel.frame import ALONE, BASE, LETTER, LIGHT, MARK, PRIME, SHORTEST_RUN
-from dasktok.kernel.machine import Numbers, Record, byte, character, compiled, i32, i64, inlined, load, store, u8
+from dasktok.kernel.frame import ALONE, BASE, LANES, LETTER, LIGHT, MARK, PRIME, SHINGLE, SHORTEST_RUN, WEIGHT
+from dasktok.kernel.machine import (
+    Numbers,
+    Record,
+    byte,
+    character,
+    compiled,
+    i32,
+    i64,
+    inlined,
+    load,
+    lower,
+    store,
+    u8,
+    u32,
+)
 
 SEED, KEPT = 0x4BF29CE484222325, LETTER | LIGHT
 LEAVING = (pow(BASE, SHORTEST_RUN, 1 << 64) ^ 1 << 63) - (1 << 63)  # as a signed number
@@ -70,3 +84,32 @@ def find_runs(frame: Record) -> int:
         ):
             found[count], count = at - SHORTEST_RUN + 1, count + 1
     return count
+
+
+@compiled
+def minhash(frame: Record) -> int:
+    """Fills `values` with the hash of each band of each text. A text that has no word gets zeros.
+
+    The words of a text are those of `keys` from its item of `starts` to its item of `stops`. It has `count` bands of
+    `width` functions each. Datasets store these hashes, so they can never change.
+    """
+    words, factors, least, bands = i64(frame.keys), u32(frame.factors), u32(frame.least), i64(frame.values)
+    for number in range(len(i64(frame.starts))):
+        start, stop = i64(frame.starts)[number], i64(frame.stops)[number]
+        least[:] = 0xFFFFFFFF
+        for first in range(start, stop):
+            shingle, weight, at = SEED, 0, first
+            while weight < SHINGLE * WEIGHT and at < stop:
+                word = load(words, 8 * at)
+                shingle, weight, at = _mixed(shingle, word), weight + (1 if word & LIGHT else WEIGHT), at + 1
+            if weight < SHINGLE * WEIGHT and first > start:
+                break
+            shingle = _mixed(_mixed(shingle, 0), 0)
+            for offset in range(0, 4 * len(least), 4 * LANES):
+                lower(least, factors, offset, shingle)
+        for band in range(frame.count):
+            value = SEED + band
+            for function in range(band * frame.width, (band + 1) * frame.width):
+                value = _mixed(_mixed(value, 0), least[function])
+            bands[number * frame.count + band] = _mixed(value, 0) if stop > start else 0
+    return 0

@@ -1,5 +1,6 @@
 """Every option, in the group of the code that uses it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -56,6 +57,13 @@ def packing(raw: Any) -> str | None:
         return "fit" if switch(raw) else None
     except ValueError:
         raise ValueError("expected fit or concat") from None
+
+
+def bands_and_rows(raw: Any) -> str:
+    found = re.fullmatch(r"([1-9][0-9]*)[x×]([1-9][0-9]*)", str(raw).strip().lower())
+    if not found or int(found[1]) > 128 or int(found[2]) > 64:
+        raise ValueError("expected BANDSxROWS, such as 14x8, with at most 128 bands and 64 rows")
+    return f"{found[1]}x{found[2]}"
 
 
 # fmt: off
@@ -256,6 +264,17 @@ class SelectionOptions:
         False, switch, "keep only the first of the documents with equal ids")
     dedup_against: tuple[str, ...] = option(
         (), texts, "as --dedup, and also drop the documents that these finished datasets hold", metavar="DATASET")
+    near_dedup: bool = option(
+        False, switch, "as --dedup, and also drop a document that is nearly the same as an earlier one")
+    minhash: str = option(
+        "14x8", bands_and_rows, "how near: more bands find more twins, and more rows only closer ones (14x8)",
+        metavar="BANDSxROWS")
+    drop_ids: str | None = option(
+        None, text, "leave out the rows whose --id-column value is a line of this file", metavar="FILE")
+
+    @property
+    def dedups(self) -> bool:
+        return bool(self.dedup or self.dedup_against or self.near_dedup)
 
 
 @dataclass(frozen=True)
@@ -267,12 +286,14 @@ class MixOptions:
         metavar="W", recorded=False)
     train_tokens: int | None = option(
         None, whole_count, "the size of the mix, such as 20B (the most that fit)", metavar="N", recorded=False)
-    max_epochs: str | None = option(
-        None, epochs, "how often a dataset may be used (1)", metavar="E", recorded=False)
+    max_epochs: tuple[str, ...] = option(
+        (), epochs, "how often a dataset may be used: one number, or one for each (1)", metavar="E", recorded=False)
+    after: tuple[str, ...] = option(
+        (), texts, "draw what these mixes have not used, before anything that they have", metavar="MIX", recorded=False)
 
     @property
     def is_asked(self) -> bool:
-        return bool(self.weights or self.train_tokens or self.max_epochs)
+        return bool(self.weights or self.train_tokens or self.max_epochs or self.after)
 
 
 @dataclass(frozen=True)

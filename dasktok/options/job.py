@@ -46,7 +46,10 @@ CLUSTER_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group == 
 FIND_OPTIONS = tuple(name for name in CLUSTER_OPTIONS if name not in ("detach", "partition_size"))
 TOKENIZE_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group != "mix")
 # The options with which a merge cuts, drops or repeats documents.
-MERGE_STEPS = ("dedup", "dedup_against", *(name for name, each in OPTIONS.items() if each.group in ("lengths", "mix")))
+MERGE_STEPS = (
+    *("dedup", "dedup_against", "near_dedup", "minhash", "drop_ids"),
+    *(name for name, each in OPTIONS.items() if each.group in ("lengths", "mix")),
+)
 MERGE_OPTIONS = (
     *("output_prefix", "tokens_per_file", "shuffle", "seed", "overwrite"),
     *MERGE_STEPS,
@@ -110,7 +113,13 @@ class Job:
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        others = *self.selection.decontaminate, *self.selection.dedup_against
+        selection = self.selection
+        others = (
+            *selection.decontaminate,
+            *selection.dedup_against,
+            *filter(None, [selection.drop_ids]),
+            *self.mix.after,
+        )
         return *(self.datasets.names if self.datasets else self.input.paths), *others, self.output.prefix
 
 
@@ -131,7 +140,9 @@ def refuse_conflicts(job: Job) -> None:
         "(--no-append overrules a variable or dasktok.yaml).": job.output.append and job.output.overwrite,
         ONE_COLUMN: limited and columns[1:],
         "--count cannot go with --dedup, which has to see every document. De-duplicate first, and then take a part "
-        "with `merge --train-tokens`.": job.selection.count and (job.selection.dedup or job.selection.dedup_against),
+        "with `merge --train-tokens`.": job.selection.count and job.selection.dedups,
+        "--count cannot go with --drop-ids, which would leave fewer documents than that. Take the rows out first, and "
+        "then take a part with `merge --train-tokens`.": job.selection.count and job.selection.drop_ids,
         "With --chat, --columns names the one column that has the messages.": job.chat.enabled and columns[1:],
         "A conversation is one sequence, so --chat cannot go with --split-sentences.": job.chat.enabled
         and job.text.split_sentences,
@@ -151,6 +162,7 @@ def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
         "without --max-length": (job.lengths.max_length, ["too_long"]),
         "with --pack concat": (job.lengths.pack != "concat", ["too_long"]),
         "without --decontaminate": (job.selection.decontaminate, ["benchmark_columns"]),
+        "without --near-dedup": (job.selection.near_dedup, ["minhash"]),
         "without --on-bad-row skip": (job.input.on_bad_row == "skip", ["max_bad_rows"]),
         "without --append-eod": (job.text.append_eod or job.output.format == "llmc", ["eod_token"]),
         "without --split-sentences": (job.text.split_sentences, ["sentence_splitter", "lang", "keep_newlines"]),
@@ -185,7 +197,7 @@ def make_job(
     for source, found in ("variables", _from_variables(os.environ)), (config or DEFAULT_FILE, _from_file(config)):
         taken = {name: value for name, value in found.items() if name in used and name not in values}
         if taken:
-            settings.append(f"from {source}: {' '.join(itertools.starmap(_without_secrets, taken.items()))}")
+            settings.append(f"from {source}: {' '.join(itertools.starmap(as_flags, without_secrets(taken).items()))}")
         values |= taken
     if values.get("chat"):
         values.setdefault("format", "parquet")
@@ -209,6 +221,8 @@ def make_merge_job(datasets: Any, given: Mapping[str, Any]) -> Job:
     job = make_job(given, ["output_prefix"], MERGE_OPTIONS)
     if (count := len(job.mix.weights)) not in (0, len(names)):
         raise UsageError(f"--weights gives {count} for {counted(len(names), 'dataset')}. Give one for each, in order.")
+    if (count := len(job.mix.max_epochs)) not in (0, 1, len(names)):
+        raise UsageError(f"--max-epochs gives {count} for {counted(len(names), 'dataset')}. Give one, or one for each.")
     values = job.values()
     format, tokenizer, columns, source = (None if given.get(name) is None else values[name] for name in own)
     datasets = DatasetOptions(names, format, tokenizer, columns or (), source)
@@ -219,12 +233,14 @@ def _is_another_file(config: str | os.PathLike[str]) -> bool:
     return Path(config).expanduser().resolve() != Path(DEFAULT_FILE).resolve()
 
 
-def _without_secrets(name: str, value: Any) -> str:
+def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options' values as they may be shown or stored."""
     from dasktok.stores import redacted  # which `--help` should not wait for
 
-    if isinstance(value, str | tuple):
-        value = [redacted(item) for item in ([value] if isinstance(value, str) else value)]
-    return as_flags(name, value)
+    def shown(value: Any) -> Any:
+        return tuple(map(redacted, value)) if isinstance(value, tuple) else value and redacted(value)
+
+    return {name: shown(value) if OPTIONS[name].is_address else value for name, value in values.items()}
 
 
 def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:

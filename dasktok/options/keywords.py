@@ -31,6 +31,9 @@ class _RunKeywords(ClusterKeywords, total=False):
     overwrite: bool | None
     dedup: bool | None
     dedup_against: Name | Sequence[Name] | None
+    near_dedup: bool | None
+    minhash: str | None
+    drop_ids: Name | None
     min_length: float | str | None
     max_length: float | str | None
     too_long: str | None
@@ -49,7 +52,8 @@ class _RunKeywords(ClusterKeywords, total=False):
 class MergeKeywords(_RunKeywords, total=False):
     weights: Sequence[float | str] | None
     train_tokens: float | str | None
-    max_epochs: float | str | None
+    max_epochs: float | str | Sequence[float | str] | None
+    after: Name | Sequence[Name] | None
 
 
 class JobKeywords(_RunKeywords, total=False):

@@ -48,6 +48,11 @@ class Option:
         return isinstance(self.default, tuple)
 
     @property
+    def is_address(self) -> bool:
+        """Whether its value can be a path or a URL."""
+        return self.metavar in ("SRC", "DATASET", "MIX", "FILE", "DIR", "P") or self.name in ("tokenizer", "cluster")
+
+    @property
     def variable(self) -> str:
         return f"DASKTOK_{self.name.upper()}"
 
@@ -141,16 +146,19 @@ def fraction(raw: Any) -> float:
 
 
 def weights(raw: Any) -> tuple[str, ...]:
-    values = tuple(map(_decimal, raw if isinstance(raw, Iterable) and not isinstance(raw, str | dict) else [raw]))
-    if not any(map(Fraction, values)):
+    if not any(map(Fraction, values := _decimals(raw))):
         raise ValueError("expected a weight above 0")
     return values
 
 
-def epochs(raw: Any) -> str:
-    if not 0 < Fraction(value := _decimal(raw)) <= 1000:
+def epochs(raw: Any) -> tuple[str, ...]:
+    if not all(0 < Fraction(value) <= 1000 for value in _decimals(raw)):
         raise ValueError("expected a number above 0, and 1000 at most")
-    return value
+    return _decimals(raw)
+
+
+def _decimals(raw: Any) -> tuple[str, ...]:
+    return tuple(map(_decimal, raw if isinstance(raw, Iterable) and not isinstance(raw, str | dict) else [raw]))
 
 
 def _decimal(raw: Any) -> str:

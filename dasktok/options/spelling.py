@@ -14,7 +14,18 @@ from dasktok.options.option import switch
 
 _SWITCHES = {name for name, option in OPTIONS.items() if option.read is switch}
 _SWITCHES |= {"against_source", "each_token", "sources", "no_data_indices"}
-_KEYWORDS = {*OPTIONS, *_SWITCHES, *InspectKeywords.__annotations__, "config", "column", "doc", "token", "limit"}
+_KEYWORDS = {
+    *OPTIONS,
+    *_SWITCHES,
+    *InspectKeywords.__annotations__,
+    "config",
+    "column",
+    "doc",
+    "token",
+    "limit",
+    "id",
+    "benchmark",
+}
 # Values that messages suggest for options that take any text. Nothing else tells them from the sentence's next word.
 _SUGGESTED = {"cluster": ("local", "slurm"), "columns": ("chosen",), "tiktoken_pattern": ("v1", "v2")}
 _PHRASES = {

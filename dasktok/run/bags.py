@@ -31,7 +31,10 @@ class ByteRange(NamedTuple):
     stop: int
 
 
-NEED_A_STORE = "shuffle", "count", "validation", "decontaminate", "dedup", "dedup_against", "pack", "append"
+NEED_A_STORE = (
+    *("shuffle", "count", "validation", "decontaminate", "dedup", "dedup_against", "near_dedup", "drop_ids"),
+    *("pack", "append"),
+)
 
 
 @dataclass(frozen=True)

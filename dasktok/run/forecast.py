@@ -128,7 +128,9 @@ def _copies(job: Job, spec: OutputSpec) -> float:
     """Estimate how many copies of the output are stored at once. On a disk, the merge needs little extra room."""
     stages = (
         job.selection.shuffle,
-        job.selection.dedup or job.selection.dedup_against,
+        job.selection.dedups,
+        job.selection.near_dedup,
+        job.selection.drop_ids,
         splits_late(job),
         job.lengths.pack,
     )

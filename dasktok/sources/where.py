@@ -20,10 +20,12 @@ from dasktok.sources.values import ABSENT, Row, RowProblem, describe, lookup
 
 Literal = bool | int | Decimal | str  # a number is kept exactly as it was written
 Test = Callable[[Sequence[Any]], bool | None]  # from the fields' values to true, false or unknown
+Getter = Callable[[Sequence[Any]], Any]  # from the fields' values to the one that a test looks at
 
 GRAMMAR = (
-    "It takes `and`, `or`, `not`, and a field compared with a literal by == != < <= > >=, `in [...]` or `is None`, "
-    'such as: score >= 3 and row["content-type"] in ["a", "b"]'
+    "It takes `and`, `or`, `not`, and a field or its len() compared with a literal by == != < <= > >=, `in [...]` or "
+    "`is None`. It also takes 'x' in field, field.startswith('x') and field.endswith('x'). An example: "
+    'score >= 3 and row["content-type"] in ["a", "b"]'
 )
 _COMPARE: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
@@ -34,6 +36,7 @@ _COMPARE: dict[type, Callable[[Any, Any], bool]] = {
     ast.GtE: operator.ge,
 }
 _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_SIZED = str | list | tuple | np.ndarray
 _UNQUOTED_TIME = re.compile(r"\d+[-:]\d[-:.\dT]*")
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d+)")
 
@@ -114,27 +117,45 @@ class _Compiler:
             case ast.Compare(left=left, ops=kinds, comparators=others):
                 pairs = zip(itertools.pairwise([left, *others]), kinds, strict=True)
                 return _joined(False, [self._comparison(a, type(kind), b) for (a, b), kind in pairs])
+            case ast.Call(func=ast.Attribute(value=field, attr="startswith" | "endswith" as method), args=[affixes]):
+                return self._affix_test(node, field, method, affixes)
         raise self._refusal(node, "is not a comparison.")
 
+    def _affix_test(self, call: ast.Call, field: ast.expr, method: str, affixes: ast.expr) -> Test:
+        nodes = affixes.elts if isinstance(affixes, ast.List | ast.Tuple | ast.Set) else [affixes]
+        literals = tuple(map(self._literal, nodes))
+        if call.keywords or set(map(type, literals)) != {str}:
+            raise self._refusal(call, "needs a text in quotes, or a list of them.")
+        return _comparing(*self._field(field), getattr(str, method), list(literals), tuple)
+
+    def _field(self, node: ast.expr) -> tuple[Getter, str]:
+        """How to get the value of a field or of its `len`, and its name for messages."""
+        inner = _measured(node) or node
+        if not (name := _name(inner)):
+            raise self._refusal(inner, "is not a field.")
+        self.places.setdefault(name, self._place(inner))
+        get = operator.itemgetter(list(self.places).index(name))
+        return (get, name) if inner is node else (lambda values: _length(get(values), name), f"len({name})")
+
     def _comparison(self, left: ast.expr, kind: type, right: ast.expr) -> Test:
-        if kind in _COMPARE and _name(right) and not _name(left):
+        if _is_field(right) and not _is_field(left) and kind in (ast.In, ast.NotIn):
+            test = _containing(*self._field(right), self._literal(left))
+            return test if kind is ast.In else _negated(test)
+        if _is_field(right) and not _is_field(left) and kind in _COMPARE:
             left, kind, right = right, _MIRRORED.get(kind, kind), left
-        if not (name := _name(left)):
-            raise self._refusal(left, "is not a field.")
-        self.places.setdefault(name, self._place(left))
-        at = list(self.places).index(name)
+        get, name = self._field(left)
         if kind in (ast.Is, ast.IsNot):
             if not (isinstance(right, ast.Constant) and right.value is None):
                 raise self._refusal(right, "follows `is`, and only None can. Compare by ==.")
-            return lambda values: _is_null(values[at]) == (kind is ast.Is)
+            return lambda values: _is_null(get(values)) == (kind is ast.Is)
         if kind in _COMPARE:
-            return _comparing(at, name, _COMPARE[kind], [self._literal(right)], operator.itemgetter(0))
+            return _comparing(get, name, _COMPARE[kind], [self._literal(right)], operator.itemgetter(0))
         if not isinstance(right, ast.List | ast.Tuple | ast.Set) or not right.elts:
             raise self._refusal(right, "follows `in`, which needs a list of literals.")
         literals = list(map(self._literal, right.elts))
         if len(set(map(_kind, literals))) > 1:
             raise self._refusal(right, "holds literals of different kinds.")
-        test = _comparing(at, name, lambda value, among: value in among, literals, frozenset)
+        test = _comparing(get, name, lambda value, among: value in among, literals, frozenset)
         return test if kind is ast.In else _negated(test)
 
     def _literal(self, node: ast.expr) -> Literal:
@@ -177,6 +198,42 @@ def _name(node: ast.expr) -> str | None:
     return None
 
 
+def _measured(node: ast.expr) -> ast.expr | None:
+    """The argument, if this is a call of `len`."""
+    match node:
+        case ast.Call(func=ast.Name(id="len"), args=[argument], keywords=[]):
+            return argument
+    return None
+
+
+def _is_field(node: ast.expr) -> bool:
+    return bool(_name(_measured(node) or node))
+
+
+def _length(value: Any, name: str) -> int | None:
+    if isinstance(value, _SIZED):
+        return len(value)
+    if not _is_null(value):
+        raise RowProblem(f"{name!r} holds {describe(value)}, and --where takes len() only of a string or a list")
+    return None
+
+
+def _containing(get: Getter, name: str, literal: Literal) -> Test:
+    """Build the test of `literal in field`: for a substring of a string, or for an item of a list."""
+    equals = _comparing(operator.itemgetter(0), name, operator.eq, [literal], operator.itemgetter(0))
+
+    def test(values: Sequence[Any]) -> bool | None:
+        if isinstance(value := get(values), str) and isinstance(literal, str):
+            return literal in value
+        if isinstance(value, _SIZED) and not isinstance(value, str):
+            return True in [equals([item]) for item in value]
+        if not _is_null(value):
+            raise RowProblem(f"{name!r} holds {describe(value)}, and --where looks for {literal!r} in it")
+        return None
+
+    return test
+
+
 def _joined(decisive: bool, tests: Sequence[Test]) -> Test:
     """Join tests by `or` if `decisive` is true, or else by `and`. All are run, so their order hides no bad row."""
 
@@ -192,7 +249,7 @@ def _negated(test: Test) -> Test:
 
 
 def _comparing(
-    at: int, name: str, compare: Callable[[Any, Any], bool], literals: list[Literal], operand: Callable[[list], Any]
+    get: Getter, name: str, compare: Callable[[Any, Any], bool], literals: list[Literal], operand: Callable[[list], Any]
 ) -> Test:
     """Build the test of one field. `operand` turns the literals into the value that `compare` takes."""
     kind, exact = _kind(literals[0]), operand(literals)
@@ -212,13 +269,15 @@ def _comparing(
         return zoned[0], operand(list(counts))
 
     def test(values: Sequence[Any]) -> bool | None:
-        value = values[at]
+        value = get(values)
         if type(value) not in operands and not _is_null(value):
             value = _as_kind(value, kind, name)
         if _is_null(value):
             return None
         if type(value) in operands:
             return compare(value, operands[type(value)])
+        if operand is tuple:
+            raise RowProblem(f"{name!r} holds a date or a time, which --where can only compare, as by >= or <")
         is_zoned, other = moments(time if isinstance(value, time) else datetime)
         if is_zoned and value.utcoffset() is None:
             raise RowProblem(f"{name!r} has no time zone, and --where compares it with a time that has one")
@@ -233,7 +292,7 @@ def _kind(literal: Literal) -> type:
 
 
 def _is_null(value: Any) -> bool:
-    return value is None or value != value
+    return value is None or (not isinstance(value, _SIZED) and value != value)
 
 
 def _as_kind(value: Any, kind: type, name: str) -> Any:

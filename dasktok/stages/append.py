@@ -15,11 +15,11 @@ from dasktok.core.arrays import running_total
 from dasktok.core.stored import fingerprint
 from dasktok.core.units import counted
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats.manifest import ENDING, LIST_ENDINGS, Column, Input, Manifest, Provenance, combined_overlaps
+from dasktok.formats.manifest import ENDING, Column, Input, Manifest, Provenance, combined_overlaps
 from dasktok.options import DatasetOptions, Job
 from dasktok.sources import InputFile
 from dasktok.stages.base import Runtime
-from dasktok.stages.dedup import Hashing
+from dasktok.stages.hashing import Hashing
 from dasktok.stages.lengths import splits_late
 from dasktok.stages.load.stage import Load
 from dasktok.stages.shards import Documents, Pair, ShardSet, fields, numbered_through, pairs, read_pair
@@ -126,9 +126,7 @@ class Append(Tokenize):
         shards = super().run(plan, apart)
         if not self._obstacle:
             shards = self._after_the_old(shards, apart)
-        if not (
-            self._job.selection.dedup or self._job.selection.dedup_against
-        ):  # those options drop the copies themselves
+        if not self._job.selection.dedups:  # which drops the copies itself
             _refuse_copies(shards, len(self._old), apart)
         return shards
 
@@ -158,7 +156,7 @@ class Append(Tokenize):
             numbered=old.numbered + new.numbered,
             ledger=ledger,
             provenance=replace(_joined(self.manifest, new.provenance), warnings=warnings),
-            lists={ending: [*old.lists[ending], *new.lists.get(ending, ())] for ending in LIST_ENDINGS},
+            lists={ending: [*old.lists[ending], *new.lists.get(ending, ())] for ending in old.lists},
         )
 
     def _in_order_of_rows(self, old: ShardSet, runtime: Runtime) -> ShardSet:
@@ -275,4 +273,6 @@ def _joined(old: Provenance, new: Provenance) -> Provenance:
         engine=", ".join(sorted({*old.engine.split(", "), *new.engine.split(", ")})),
         columns=tuple(map(column, old.columns, new.columns)),
         benchmarks=combined_overlaps([*old.benchmarks, *new.benchmarks]),
+        near_duplicates=old.near_duplicates,
+        listed=old.listed,
     )

@@ -13,6 +13,7 @@ from dasktok.display.tracker import Tracker
 from dasktok.formats.output import OutputSpec
 from dasktok.sources import InputFile
 from dasktok.stages.shards import (
+    Blob,
     Documents,
     Pair,
     PlacedShard,
@@ -23,12 +24,14 @@ from dasktok.stages.shards import (
     recorded,
     write_shards,
 )
+from dasktok.stores import Piece
 from dasktok.tokenizers import Recipe
 from dasktok.workspace import Identity, Plan, Workspace
 from dasktok.workspace.folder import FORMAT_VERSION
 
 T = TypeVar("T")
 Change = Callable[[Documents], tuple[Documents, Changes]]
+WriteFiles = Callable[[Documents, str, int], Sequence[Blob]]  # it is also given a folder, and its task's number
 
 
 class Graphs(NamedTuple):
@@ -81,8 +84,17 @@ def chained(previous: str, stage: Stage) -> str:
     return fingerprint(previous, stage.name, stage.version, stage.options)
 
 
+def subfolder(folder: str, step: object) -> str:
+    """Name a folder beside a stage's, for one of its steps."""
+    parent, _, name = folder.rpartition("/")
+    return f"{parent}/{fingerprint(name, step)[:12]}"
+
+
 class MiddleStage(Stage, Protocol):
-    """A stage from shards to shards. Its class also has `of(job)`, which returns None if the job does not need it."""
+    """A stage from shards to shards. Its class also has `of(job)`, which returns None if the job does not need it.
+
+    It may have `check(first)`, to refuse before any work what it could not do with that first stage's shards.
+    """
 
     def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         """Return the new shards, and the counts of the documents that were dropped or added."""
@@ -167,3 +179,20 @@ def _map_task(change: Change, pair: Pair, renumber: bool, folder: str, number: i
         return TaskRecord(name, run_id, changes, tuple(write_shards(folder, number, [documents], renumber)))
 
     return recorded(folder, name := f"{number:06}", TaskRecord[Changes], make)
+
+
+def files_of_pairs(
+    name: str, write: WriteFiles, runs: Sequence[Pair], folder: str, runtime: Runtime, with_tokens: bool = True
+) -> list[list[Piece]]:
+    """Call `write` on the documents of each pair of shards, and return the files that it wrote for each."""
+    calls = [(write, pair, with_tokens, folder, number, runtime.id) for number, pair in enumerate(runs)]
+    return [[blob.piece(folder) for blob in record.attachments] for record in runtime.map(name, _files_task, calls)]
+
+
+def _files_task(
+    write: WriteFiles, pair: Pair, with_tokens: bool, folder: str, number: int, run_id: str
+) -> TaskRecord[None]:
+    def make() -> TaskRecord[None]:
+        return TaskRecord(name, run_id, None, attachments=tuple(write(read_pair(pair, with_tokens), folder, number)))
+
+    return recorded(folder, name := f"{number:06}", TaskRecord[None], make)

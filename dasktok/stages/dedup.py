@@ -4,7 +4,6 @@ Only keys are sorted, at 24 bytes a document. Copies within one pair of shards s
 however often a text occurs, it has at most one key for each pair.
 """
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -13,118 +12,42 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from dasktok.clusters.tasks import checkpoint
 from dasktok.core.arrays import running_total
 from dasktok.core.ledger import COPIES_OF, Changes
-from dasktok.core.stored import fingerprint
 from dasktok.formats import FORMATS
+from dasktok.formats.manifest import HASHES_ENDING
 from dasktok.options import Job
-from dasktok.stages.base import FirstStage, Runtime, changed_pairs
-from dasktok.stages.lengths import keeping
-from dasktok.stages.load import stage as ranges
-from dasktok.stages.load.stage import Load
+from dasktok.stages.base import FirstStage, Runtime, changed_pairs, files_of_pairs, subfolder
+from dasktok.stages.hashing import KEY, MARKS, Hashing, firsts
+from dasktok.stages.lengths import keeping, truncation_of
+from dasktok.stages.load.stage import Load, files_of_ranges, reading_of
 from dasktok.stages.load.survey import Survey
-from dasktok.stages.load.task import DocumentRange, LoadConfig, LoadRecord, read_range
 from dasktok.stages.references import (
     TokenizationRules,
     check_comparable,
     check_reference,
     survey_reference,
-    truncation_of,
 )
 from dasktok.stages.shards import (
-    Blob,
     Documents,
     Pair,
     ShardSet,
-    TaskRecord,
     fields,
     joined,
     pairs,
-    read_pair,
     read_piece,
-    recorded,
-    write_blob,
+    read_table,
+    write_table,
 )
-from dasktok.stages.shards.documents import concatenated, views
-from dasktok.stages.shards.shard import pack_table, unpack
-from dasktok.stages.sort import SortOutput, external_sort, groups
+from dasktok.stages.sort import SortOutput, dealt, external_sort, groups
 from dasktok.stores import Piece, ThreadPool, redacted
 
-KEY = np.dtype([("high", "<i8"), ("low", "<i8"), ("place", "<u4"), ("copies", "<u4")])
-MARKS = range(-(1 << 63), 1 << 63, 1 << 24)  # of `high`
-ENDING = ".keys"
 # In the sorts, a key's own number is its ROW.
 LOW = fields.Field("hash_low", "document")
 COPIES = fields.Field("copies", "document")
-RANGE_BYTES = 64_000_000  # of a reference, for one task
 WORKING_SPACE = 3  # times the size of the keys
-
-
-@dataclass(frozen=True)
-class Hashing:
-    dtype: str  # so that a hash does not depend on the format
-    keeps_empty: bool  # if not, a row with no tokens is no document, and so no copy of one
-    most: int | None = None  # how many tokens of a document are hashed, if the job truncates
-    columns: int | None = None  # how many of the first columns are hashed
-
-    @classmethod
-    def of(cls, vocab_size: int, keeps_empty: bool, most: int | None = None, columns: int | None = None) -> Self:
-        return cls("<u2" if 0 < vocab_size <= 1 << 16 else "<u4", keeps_empty, most, columns)
-
-    def counted(self, documents: Documents) -> NDArray[np.bool_]:
-        filled = np.any([documents[fields.sequences(column)] for column in documents.columns[: self.columns]], axis=0)
-        return filled | self.keeps_empty
-
-    def write_keys(self, documents: Documents, folder: str, task: int) -> Blob:
-        places = np.flatnonzero(self.counted(documents))
-        high, low = self.hashes(documents)[places].T
-        copies = np.bincount(_firsts(high, low, places))
-        own = np.flatnonzero(copies)
-        keys = np.rec.fromarrays([high[own], low[own], places[own], copies[own]], dtype=KEY)
-        return write_blob(folder, task, ENDING, [keys.tobytes()])
-
-    def hashes(self, documents: Documents) -> NDArray[np.int64]:
-        """The high and the low half of each document's hash."""
-        columns = []
-        for column in documents.columns[: self.columns]:
-            ids, bounds = documents[fields.ids(column)].astype(self.dtype, copy=False), documents.bounds(column)[1]
-            stops = np.minimum(bounds[1:], bounds[:-1] + self.most) if self.most else bounds[1:]
-            columns.append(map(xxhash.xxh3_128_digest, views(ids, bounds[:-1], stops)))
-        rows = map(xxhash.xxh3_128_digest, map(b"".join, zip(*columns, strict=True))) if columns[1:] else columns[0]
-        return np.frombuffer(concatenated(rows), "<i8").reshape(-1, 2)
-
-
-def _firsts(high: NDArray[np.int64], low: NDArray[np.int64], ranks: NDArray[np.integer]) -> NDArray[np.intp]:
-    """Return, for each hash, the index of the equal hash that has the lowest rank."""
-    order = np.argsort(high)
-    ties = np.flatnonzero(np.diff(high[order]) == 0)
-    tied = order[np.union1d(ties, ties + 1)]
-    tied = tied[np.lexsort((ranks[tied], low[tied], high[tied]))]
-    is_first = np.append(True, np.diff(high[tied]) | np.diff(low[tied]))[: len(tied)] != 0
-    firsts = np.arange(len(high))
-    firsts[tied] = tied[is_first][np.cumsum(is_first) - 1]
-    return firsts
-
-
-def hash_pair(hashing: Hashing, pair: Pair, folder: str, number: int, run_id: str) -> TaskRecord[None]:
-    def make() -> TaskRecord[None]:
-        return TaskRecord(name, run_id, None, attachments=(hashing.write_keys(read_pair(pair), folder, number),))
-
-    return recorded(folder, name := f"{number:06}", TaskRecord[None], make)
-
-
-def hash_range(hashing: Hashing, config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
-    """Write the keys of a range of a finished dataset, without copying its tokens."""
-
-    def make() -> LoadRecord:
-        blobs, read = read_range(config, wanted, lambda own, _: [hashing.write_keys(own, config.folder, wanted.number)])
-        return TaskRecord(wanted.name, config.run_id, read, attachments=tuple(blobs))
-
-    return recorded(config.folder, wanted.name, LoadRecord, make)
 
 
 def read_keys(files: Sequence[tuple[Piece, int]]) -> Documents:
@@ -147,30 +70,19 @@ def write_later(
     Each reference comes with the number at which its keys end.
     """
     numbers, ends = keys[fields.ROW], [0, *(end for _, end in references)]
-    earliest = numbers[_firsts(keys[fields.NUMBER], keys[LOW], numbers)]
+    earliest = numbers[firsts(keys[fields.NUMBER], keys[LOW], numbers)]
     is_later = (earliest < numbers) & (numbers >= ends[-1]) & (within | (earliest < ends[-1]))
     counts = np.bincount(np.searchsorted(ends[1:], earliest[is_later], "right"), keys[COPIES][is_later])
-    notes = {COPIES_OF + name: int(count) for (name, _), count in zip(references, counts, strict=False)}
+    notes = {COPIES_OF + name: int(count) for (name, _), count in zip(references, counts, strict=False) if name}
     later = Documents(dict.fromkeys((fields.ROW, fields.NUMBER), numbers[is_later]))
     return SortOutput(
-        attachments=[write_blob(folder, task, ".table", [pack_table([later])])],
+        attachments=[write_table(folder, task, later)],
         changes=Changes() + Changes(notes=notes),
     )
 
 
-def read_later(piece: Piece) -> Documents:
-    return unpack(read_piece(piece))
-
-
-def distribute_later(starts: Piece, later: Documents, folder: str, task: int) -> SortOutput:
-    """Write the copies' keys to one file for each pair of shards that has any. `starts` has each pair's first key."""
-    firsts, numbers = np.frombuffer(read_piece(starts), "<i8"), np.sort(later[fields.NUMBER])
-    runs, cuts = np.unique(np.searchsorted(firsts, numbers, "right") - 1, return_index=True)
-    blobs = []
-    for run, own in zip(runs.tolist(), np.split(numbers, cuts[1:]), strict=False):
-        checkpoint()
-        blobs.append(write_blob(folder, run, ENDING, [(own - firsts[run]).tobytes()]))
-    return SortOutput(attachments=blobs)
+def _listed(later: Sequence[Piece]) -> NDArray[np.int64]:
+    return np.concatenate([np.empty(0, np.int64), *(read_table(piece)[fields.NUMBER] for piece in later)])
 
 
 def without_copies(
@@ -178,7 +90,7 @@ def without_copies(
 ) -> tuple[Documents, Changes]:
     places = np.frombuffer(read_piece(keys), KEY)["place"]
     is_kept = ~hashing.counted(documents)
-    is_kept[np.delete(places, np.frombuffer(b"".join(map(read_piece, later)), "<i8"))] = True
+    is_kept[np.delete(places, _listed(later))] = True
     return keeping(documents, is_kept, "duplicate")
 
 
@@ -186,7 +98,7 @@ def holding_out(
     hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
 ) -> tuple[Documents, Changes]:
     """Moves to the validation side every document whose key is listed in `later`."""
-    listed = np.frombuffer(read_piece(keys), KEY)[np.frombuffer(b"".join(map(read_piece, later)), "<i8")]
+    listed = np.frombuffer(read_piece(keys), KEY)[_listed(later)]
     high, low = hashing.hashes(documents).T
     moves = np.isin(high, listed["high"]) & np.isin(low, listed["low"]) & ~documents[fields.HELD_OUT]
     return documents | {fields.HELD_OUT: documents[fields.HELD_OUT] | moves}, Changes(notes={"moved": int(moves.sum())})
@@ -204,15 +116,15 @@ class Dedup:
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        return cls(job) if job.selection.dedup or job.selection.dedup_against else None
+        return cls(job) if job.selection.dedups else None
 
     @cached_property
-    def _references(self) -> list[Survey]:
+    def references(self) -> list[Survey]:
         return [survey_reference(name, self._columns) for name in self._against]
 
     @property
     def options(self) -> Mapping[str, Any]:
-        options = {"against": [reference.members[0].contents for reference in self._references], "packs": self._packs}
+        options = {"against": [reference.members[0].contents for reference in self.references], "packs": self._packs}
         return options | ({"most": self._most} if self._most and self._against else {})
 
     def check(self, first: FirstStage) -> None:
@@ -221,21 +133,24 @@ class Dedup:
             if isinstance(first, Load)
             else [TokenizationRules.of_job(first)]
         )
-        for reference in self._references:
+        for reference in self.references:
             check_reference(reference, first.output, *first.tokenizer)
-        theirs = [TokenizationRules.of(reference.members[0]) for reference in self._references]
+        theirs = [TokenizationRules.of(reference.members[0]) for reference in self.references]
         check_comparable([*own, *theirs], self._most, "--dedup-against" if theirs else "--dedup")
 
-    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
-        folder, runs = runtime.folder(self, shards), pairs(shards.shards)
+    def hashing(self, shards: ShardSet) -> Hashing:
         vocab_size, format = shards.provenance.recipe["vocab_size"], FORMATS[shards.provenance.options["format"]]
-        hashing = Hashing.of(vocab_size, format.keeps_empty and not self._packs, self._most)
-        theirs = {
-            redacted(each.members[0].prefix): _reference_keys(
-                each, hashing, vocab_size, _subfolder(folder, at), runtime
-            )
-            for at, each in enumerate(self._references)
-        }
+        return Hashing.of(vocab_size, format.keeps_empty and not self._packs, self._most)
+
+    def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        folder, runs, hashing = runtime.folder(self, shards), pairs(shards.shards), self.hashing(shards)
+        theirs = {}
+        for at, reference in enumerate(self.references):
+            reading = reading_of(reference, subfolder(folder, at), runtime)
+            files = files_of_ranges("hash", hashing.write_keys, *reading, runtime)
+            theirs[redacted(reference.members[0].prefix)] = [piece for own in files for piece in own]
+        # What the dataset that is appended to dropped in a later stage. Its copies are duplicates within the input.
+        theirs[""] = [piece for piece in shards.lists.get(HASHES_ENDING, ()) if isinstance(piece, Piece)]
         own = keys_of(runs, hashing, folder, runtime)
         later, found = later_keys(theirs, own, folder, runtime, within=True)
         work = [(functools.partial(without_copies, hashing, own[at], later[at]), pair) for at, pair in enumerate(runs)]
@@ -245,9 +160,7 @@ class Dedup:
 
 def keys_of(runs: Sequence[Pair], hashing: Hashing, folder: str, runtime: Runtime) -> list[Piece]:
     """Hash the documents, and return a file of keys for each pair of shards."""
-    folder = _subfolder(folder, "hash")
-    records = runtime.map("hash", hash_pair, [(hashing, pair, folder, at, runtime.id) for at, pair in enumerate(runs)])
-    return [record.attachments[0].piece(folder) for record in records]
+    return [piece for (piece,) in files_of_pairs("hash", hashing.write_keys, runs, subfolder(folder, "hash"), runtime)]
 
 
 def later_keys(
@@ -261,38 +174,15 @@ def later_keys(
     sizes = [WORKING_SPACE * piece.length for piece in files]
     sources = [functools.partial(read_keys, group) for group in groups(numbered, sizes)]
     compared, write = (
-        _subfolder(folder, "compare"),
+        subfolder(folder, "compare"),
         functools.partial(write_later, list(zip(theirs, ends[1:], strict=True)), within),
     )
     records = list(external_sort("compare", sources, MARKS, write, compared, runtime))
-    found, later = sum((record.stats for record in records), Changes()), collections.defaultdict[int, list[Piece]](list)
+    found = sum((record.stats for record in records), Changes())
     if not within and not found.notes:
-        return later, found
-
-    distributed = _subfolder(folder, "deal")
-    firsts = write_blob(distributed, 0, ENDING, [starts[-len(own) - 1 : -1].tobytes()]).piece(distributed)
-    lists = [functools.partial(read_later, record.attachments[0].piece(compared)) for record in records]
-    marks = range(ends[-1], int(starts[-1]) + 1)
-    for record in external_sort(
-        "compare", lists, marks, functools.partial(distribute_later, firsts), distributed, runtime
-    ):
-        for blob in record.attachments:
-            later[blob.task].append(blob.piece(distributed))
-    return later, found
-
-
-def _subfolder(folder: str, step: object) -> str:
-    """Name a folder beside the stage's, for one of its steps."""
-    parent, _, name = folder.rpartition("/")
-    return f"{parent}/{fingerprint(name, step)[:12]}"
-
-
-def _reference_keys(reference: Survey, hashing: Hashing, vocab_size: int, folder: str, runtime: Runtime) -> list[Piece]:
-    config = LoadConfig(runtime.id, folder, reference.format, reference.dtype, vocab_size)
-    wanted = list(ranges.ranges(reference, ranges.cuts(reference, RANGE_BYTES)))
-    records = runtime.map("hash", hash_range, [(hashing, config, document_range) for document_range in wanted])
-    ranges.check_ids(wanted, records)
-    return [blob.piece(folder) for record in records for blob in record.attachments]
+        return {}, found
+    tables = [record.attachments[0].piece(compared) for record in records]
+    return dealt("compare", tables, starts[-len(own) - 1 :].tolist(), compared, runtime), found
 
 
 @dataclass(frozen=True)
@@ -311,7 +201,7 @@ class Holdout:
     def of(cls, job: Job) -> Self | None:
         """The stage is not needed with `--dedup`, after which no two documents are equal."""
         selection = job.selection
-        return cls() if selection.validation and not (selection.dedup or selection.dedup_against) else None
+        return cls() if selection.validation and not selection.dedups else None
 
     @classmethod
     def of_merge(cls, load: Load) -> Self | None:

@@ -1,7 +1,8 @@
 """`--min-length`, `--max-length` and `--too-long`, applied to a batch of documents."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -73,10 +74,17 @@ def _split(documents: Documents, sizes: np.ndarray, most: int) -> tuple[Document
     return kept, changes + Changes(added={"pieces": int((counts - 1).sum())}, notes={"split": int((counts > 1).sum())})
 
 
+def truncation_of(options: Mapping[str, Any]) -> int | None:
+    """The length at which these options truncate."""
+    return (
+        options.get("max_length") if options.get("too_long") == "truncate" and options.get("pack") != "concat" else None
+    )
+
+
 def splits_late(job: Job) -> bool:
     """Whether long documents are split in a stage of their own, because an earlier one has to see them whole."""
     limits, selection = Limits.of(job.lengths), job.selection
-    compares = selection.dedup or selection.dedup_against or selection.validation or job.datasets
+    compares = selection.dedups or selection.validation or job.datasets
     return bool(limits and limits.splits and compares)
 
 

@@ -43,7 +43,9 @@ class Cut:
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        return cls(job.lengths.max_length) if job.lengths.max_length and splits_late(job) else None
+        """A mix splits its documents itself, once it has drawn them."""
+        is_needed = splits_late(job) and not job.mix.is_asked
+        return cls(job.lengths.max_length) if job.lengths.max_length and is_needed else None
 
     @property
     def options(self) -> Mapping[str, Any]:

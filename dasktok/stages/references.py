@@ -1,25 +1,19 @@
 """Finished datasets whose documents are compared by their ids, and whether equal texts have equal ids in them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from dasktok.dataset.locate import locate
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats.output import OutputSpec
 from dasktok.stages.base import FirstStage
+from dasktok.stages.lengths import truncation_of
 from dasktok.stages.load.survey import Member, Survey, survey
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
 from dasktok.tokenizers.backend import encode_alike
-
-
-def truncation_of(options: Mapping[str, Any]) -> int | None:
-    """The length at which these options truncate."""
-    return (
-        options.get("max_length") if options.get("too_long") == "truncate" and options.get("pack") != "concat" else None
-    )
 
 
 @dataclass(frozen=True)

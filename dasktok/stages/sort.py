@@ -23,21 +23,25 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dasktok.clusters.tasks import checkpoint
 from dasktok.core.arrays import running_total
 from dasktok.core.ledger import Changes
-from dasktok.stages.base import Runtime
+from dasktok.stages.base import Runtime, subfolder
 from dasktok.stages.shards import (
     Blob,
     Damaged,
     Documents,
     PlacedShard,
     Shard,
+    Stored,
     TaskRecord,
     joined,
     read_piece,
+    read_table,
     recorded,
     sound_record,
     write_shards,
+    write_table,
 )
 from dasktok.stages.shards.fields import NUMBER
 from dasktok.stages.shards.shard import Buffer, pack_table, pack_tokens, token_fields, unpack
@@ -175,6 +179,34 @@ def sorted_shards(
         placed += (own := [PlacedShard(shard, folder) for shard in record.shards])
         runtime.emit_shards(own)
     return placed
+
+
+def dealt(
+    name: str, tables: Sequence[Piece], starts: Sequence[int], folder: str, runtime: Runtime
+) -> dict[int, list[Piece]]:
+    """Deal the tables' rows to the ranges of NUMBER between `starts`. There, NUMBER counts from the range's start."""
+    folder, found = subfolder(folder, "deal"), collections.defaultdict[int, list[Piece]](list)
+    sources = [functools.partial(read_tables, own) for own in groups(tables, [3 * table.length for table in tables])]
+    write = functools.partial(_write_dealt, Stored.of(list(starts), list[int], folder))
+    for record in external_sort(name, sources, range(starts[0], starts[-1] + 1), write, folder, runtime):
+        for blob in record.attachments:
+            found[blob.task].append(blob.piece(folder))
+    return found
+
+
+def read_tables(pieces: Sequence[Piece]) -> Documents:
+    with ThreadPool(8) as pool:
+        return joined(list(pool.map(read_table, pieces)))
+
+
+def _write_dealt(starts: Stored[list[int]], table: Documents, folder: str, task: int) -> SortOutput:
+    firsts, order, blobs = starts.loaded(), np.argsort(table[NUMBER]), []
+    ranges, cuts = np.unique(np.searchsorted(firsts, table[NUMBER][order], "right") - 1, return_index=True)
+    for number, places in zip(ranges.tolist(), np.split(order, cuts[1:]), strict=False):
+        checkpoint()
+        own = table.pick(places)
+        blobs.append(write_table(folder, number, own | {NUMBER: own[NUMBER] - firsts[number]}))
+    return SortOutput(attachments=blobs)
 
 
 def groups(items: Sequence[T], sizes: Sequence[int]) -> Iterator[list[T]]:

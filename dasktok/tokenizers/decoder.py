@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasktok.core.arrays import SLACK, Texts, running_total
 from dasktok.errors import TokenizerError
 from dasktok.tokenizers.backend import Backend
 from dasktok.tokenizers.pretrained import PretrainedSpec
@@ -61,6 +62,22 @@ class Decoder:
             ids = np.where((ids >= 0) & (ids < unknown), ids.astype(np.int64), unknown)  # decoding leaves them out
         _, offsets, text = self.token_bytes.take(ids).buffers()
         return text.to_pybytes(), np.frombuffer(offsets, np.int64, len(ids) + 1)
+
+    def texts(self, ids: NDArray[np.integer], bounds: NDArray[np.int64], left_out: Sequence[int]) -> Texts:
+        """Decode the ids between each two bounds, without those in `left_out`."""
+        import pyarrow as pa
+
+        is_text = ~np.isin(ids, left_out)
+        ids, bounds = ids[is_text], running_total(is_text)[bounds]
+        if self.token_bytes is None:
+            return Texts.of([self.decode(ids[start:stop], True) for start, stop in itertools.pairwise(bounds)])
+        data, offsets = self.joined_bytes(ids)
+        edges = offsets[bounds]
+        try:
+            pa.LargeStringArray.from_buffers(len(edges) - 1, *map(pa.py_buffer, (edges, data))).validate(full=True)
+        except pa.ArrowInvalid:  # a document was cut within a character
+            return Texts.of([data[start:stop].decode(errors="replace") for start, stop in itertools.pairwise(edges)])
+        return Texts(np.frombuffer(data + bytes(SLACK), np.uint8), edges[:-1], edges[1:])
 
 
 def shared_length(text: str, other: str) -> int:

@@ -70,6 +70,11 @@ class Recipe:
     def from_stored(cls, fields: dict[str, Any]) -> Self:
         return msgspec.convert(fields, cls)
 
+    @property
+    def separators(self) -> tuple[int, ...]:
+        """The ids that are put around a text."""
+        return *self.prefix_ids, *self.suffix_ids, *(each for each in (self.bos_id, self.eod_id) if each is not None)
+
     def describe(self) -> str:
         """One line for the user, such as `gpt2 (50,257 ids): text + EOD 50256, whitespace kept`."""
         if not self.fingerprint:

@@ -15,7 +15,7 @@ from dasktok.workspace.folder import FORMAT_VERSION, Workspace, load_sealed, new
 MOST_LISTED = 8
 # These options only say where something is, so they matter only if the content there differs.
 ADDRESSES = (
-    *("input", "revision", "transform", "chat_template", "decontaminate"),
+    *("input", "revision", "transform", "chat_template", "decontaminate", "drop_ids"),
     *("tokenizer", "tokenizer_from", "vocab_file", "merge_file"),
 )
 # What may have changed behind an address, if nothing else differs.
@@ -24,6 +24,8 @@ CONTENTS = {
     "chat": "the template has changed",
     "decontaminate": "a benchmark has changed",
     "dedup_against": "one of those datasets has changed",
+    "drop_ids": "the list has changed",
+    "after": "one of those mixes has changed",
 }
 
 
@@ -42,6 +44,7 @@ class Description:
         """How this job differs from the one that made what is there, as indented lines."""
         lines = [*self._options_against(there), *_files_against(self.inputs, there.inputs)]
         suspects = [f"{as_flag(name)}: {how}" for name, how in CONTENTS.items() if self.options.get(name)]
+        suspects += ["one of the datasets has changed"] * ("weights" in self.options)  # which only a merge has
         lines = lines or [*suspects[:1], *(f"or {line}" for line in suspects[1:])]
         listed = lines[:MOST_LISTED] or [
             "no option or file differs, but dasktok or a library now treats them otherwise"
@@ -68,7 +71,7 @@ class Description:
         unchanged = {
             "input": True,
             "revision": same_input,
-            **dict.fromkeys(("transform", "chat_template", "decontaminate"), False),
+            **dict.fromkeys(("transform", "chat_template", "decontaminate", "drop_ids"), False),
         }
         causes = [name for name in differing if name not in ADDRESSES or not unchanged.get(name, same_tokenizer)]
         for name in causes or (differing if same_input else ()):

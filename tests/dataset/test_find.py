@@ -1,12 +1,15 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 from tokenizers import SentencePieceBPETokenizer
 
 import dasktok
 from dasktok import UsageError
+from dasktok.cli.parser import parse
 from dasktok.dataset.find import Search
+from tests.stages import model
 from tests.support.jobs import cli, make_texts, write_jsonl
 
 TEXTS = [*make_texts(150), "", "xxxxx", "a <eod> b", "ends with har", "bour begins"]
@@ -59,3 +62,36 @@ def test_whatever_takes_a_dataset_takes_an_open_one(tokenize, client):
     copy = dasktok.merge(data, output_prefix="copy", client=client)
     assert [each.tolist() for each in copy] == [each.tolist() for each in data]
     assert len(dasktok.merge([copy, data], output_prefix="twice", client=client)) == 2 * len(data)
+
+
+@pytest.mark.parametrize("is_quick", [True, False])
+def test_a_benchmark_finds_what_decontaminate_would_drop(tokenize, client, small_tokenizer, is_quick):
+    made = {"validation": 0.4, "id_column": "id"} | ({} if is_quick else {"tokenizer": "google-t5/t5-small"})
+    source, benchmark = model.write_corpus("rows.jsonl", 400, seed=1), model.write_benchmark()
+    clean = tokenize(source, decontaminate=benchmark, output_prefix="clean/data", **made)
+    lines = map(json.loads, Path("clean/data.dropped.jsonl").read_text().splitlines())
+    right = sorted((each["row"], each["id"], each["benchmark_row"], each["words"]) for each in lines)
+    tokenize(source, **made)
+    for found in (dasktok.find("out/data", benchmark=benchmark, limit=99, **more) for more in ({}, {"client": client})):
+        assert found.documents == len(right) > 9 and found.benchmarks == clean.report.benchmarks
+        assert sorted((hit.row, hit.row_id, hit.benchmark_row, hit.words) for hit in found.hits) == right
+    assert dasktok.find("clean/data", benchmark=benchmark).documents == 0
+    printed = json.loads(cli("find", "out/data", "--benchmark", benchmark, "--limit", 1, "--json").stdout)
+    assert (printed["documents"], len(printed["hits"])) == (len(right), 1)
+
+
+def test_a_benchmark_is_found_in_any_column(tokenize):
+    rows = [
+        {"q": "a", "a": model.QUESTIONS[0]},
+        {"q": "b", "a": "c"},
+        {"q": model.QUESTIONS[1], "a": model.QUESTIONS[0]},
+    ]
+    tokenize(write_jsonl("rows.jsonl", rows), columns=["q", "a"])
+    assert [hit.row for hit in dasktok.find("out/data", benchmark=model.write_benchmark()).hits] == [0, 2]
+    with pytest.raises(UsageError, match="not both"):
+        dasktok.find("out/data", "a", benchmark="benchmark.jsonl")
+
+
+@pytest.mark.parametrize("words", ["P x --limit 3", "P --limit 3 x", "--limit 3 P -- -x", "P --limit 3 -- -x"])
+def test_the_phrase_may_follow_a_flag(words):
+    assert parse(["find", *words.split()])[1]["phrase"] == words.split()[-1 if words.endswith("x") else 1]

@@ -111,3 +111,65 @@ def test_a_mistake_is_named_for_what_it_is(expression, words):
     with pytest.raises(UsageError) as refusal:
         Where(expression).holds({})
     assert words in str(refusal.value) and ("nested" in words) == ("nested" in str(refusal.value))
+
+
+PAGES = [
+    {"text": "a", "url": "https://one.example/naïve", "tags": ["x", "y"], "years": [2020]},
+    {"text": "b", "url": "http://two.example/a.pdf", "tags": [], "years": [1999, None]},
+    {"text": "c", "url": None, "tags": None, "years": None},
+]
+ON_STRINGS = {
+    "len(url) == 25": "a",
+    "25 > len(url) >= 1": "b",
+    "len(url) is None": "c",
+    "len(text) in [1]": "abc",
+    "'ïv' in url": "a",
+    "'ïv' not in url": "b",
+    "url.startswith('https:')": "a",
+    "not url.endswith(['.pdf', '.ps'])": "a",
+    "row['url'].startswith(('http:', 'https:')) and 'b' in text": "b",
+}
+ON_LISTS = {"len(tags) > 0": "a", "'x' in tags": "a", "'x' not in tags": "b", "1999 in years": "b", "'xy' in tags": ""}
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "parquet", "arrow"])
+def test_lengths_substrings_items_and_affixes(kind):
+    rows = [{key: row[key] for key in ("text", "url")} for row in PAGES] if kind == "csv" else PAGES
+    (path := Path(f"rows.{kind}")).write_bytes(encoded(rows, kind))
+    right = ON_STRINGS | ({} if kind == "csv" else ON_LISTS)
+    assert {expression: kept(path, expression) for expression in right} == right
+
+
+@pytest.mark.parametrize(
+    ("values", "expression"),
+    [
+        ([1, 2, 3], "len(x) > 1"),
+        ([1, 2, 3], "'1' in x"),
+        ([1, 2, 3], "x.startswith('1')"),
+        (["1", "2", "3"], "1 in x"),
+        ([[1], [2], [3]], "'1' in x"),
+        ([{"a": 1}] * 3, "'a' in x"),
+        (DAYS, "x.startswith('2020-01-01')"),
+    ],
+)
+def test_a_value_that_has_no_length_or_substring_is_a_bad_row(values, expression):
+    with pytest.raises(InputError, match="'x' holds"):
+        kept(column(values), expression)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "len(x)",
+        "len(x, y) > 1",
+        "len('a') > 1",
+        "x.startswith(1)",
+        "x.startswith([])",
+        "x.startswith('a', 1)",
+        "x.lower() == 'a'",
+        "x in y",
+    ],
+)
+def test_other_calls_are_refused(expression):
+    with pytest.raises(UsageError, match="mistake at character"):
+        Where(expression).fields  # noqa: B018

@@ -1,6 +1,7 @@
 """What the options are defined to do, on lists in memory, with none of dasktok's stages."""
 
 import collections
+import functools
 import itertools
 import json
 import math
@@ -16,8 +17,10 @@ from tokenizers import Tokenizer
 
 import dasktok
 from dasktok.core.order import Order
+from dasktok.stages.words import hashed_words
 from tests.support.jobs import make_texts, sources, write_jsonl
 
+SEED = 0x4BF29CE484222325
 QUESTIONS = [
     "Which of the nine harbours on this coast was the first to have a lamp that burnt all night long?",
     "How many boats are left if three sail away?",
@@ -35,14 +38,16 @@ FILTERS = {
 def write_corpus(path, rows, seed):
     """With copies, which also lie in the corpora of other seeds, empty texts, and questions in other spellings."""
     chance, common = random.Random(seed), make_texts(30, seed=99, words=8)
+    longer = [" ".join(f"{number}w{at}" for at in range(14)) for number in range(3)]
     planted = [QUESTIONS[0].upper().replace(" ", "\n"), f"So: {QUESTIONS[1]}", QUESTIONS[2], QUESTIONS[0][:50], ""]
 
-    def row(text):
+    def row(number, text):
         score = chance.choice([{"score": chance.randint(0, 5)}] * 6 + [{"score": None}, {}])
-        text = chance.choice([text] * 6 + [chance.choice(common)] * 3 + [chance.choice(planted)])
-        return {"text": text, **score, "meta": {"language": chance.choice(["en", "de"])}}
+        near = f"{chance.choice(longer)} {chance.choice('abc')}"
+        text = chance.choice([text] * 5 + [near] + [chance.choice(common)] * 3 + [chance.choice(planted)])
+        return {"text": text, "id": f"row-{number}", **score, "meta": {"language": chance.choice(["en", "de"])}}
 
-    return write_jsonl(Path(path).absolute(), map(row, make_texts(rows, seed, words=12)))
+    return write_jsonl(Path(path).absolute(), map(row, range(rows), make_texts(rows, seed, words=12)))
 
 
 def write_benchmark(path="benchmark.jsonl"):
@@ -54,6 +59,8 @@ class Document:
     ids: tuple
     source: tuple  # its file and row
     held_out: bool = field(default=False, compare=False)
+    text: str = field(default="", compare=False)
+    row_id: str = field(default="", compare=False)
 
 
 @dataclass
@@ -87,25 +94,32 @@ def tokenized(files, tokenizer_file, options, references=()):
                 ids = tokenizer.encode(row["text"]).ids
                 held_out = xxhash.xxh3_64_intdigest(row["text"].strip().encode()) < options.get("validation", 0) * 2**64
                 ids += [tokenizer.token_to_id("<eod>")] * bool(ids)
-                result.documents.append(Document(tuple(ids), (file, number), held_out))
+                result.documents.append(Document(tuple(ids), (file, number), held_out, row["text"], row["id"]))
     return finished(result, options, references)
 
 
 def finished(result, options, references=()):
     """The steps that tokenizing and merging share."""
     _limit(result, options)
-    if options.get("dedup") or references:
+    if options.get("dedup") or options.get("near_dedup") or references:
         seen = {each.ids[: _most(options) if options.get("too_long") == "truncate" else None] for each in references}
         result.documents = [each for each in result.documents if each.ids or not options.get("pack")]
         result.keep("duplicate", lambda each: each.ids not in seen and not seen.add(each.ids))
+    if options.get("near_dedup"):
+        met = {band for each in references for band in bands(each.text, options.get("minhash"))}
+
+        def is_new(document):
+            own, size = bands(document.text, options.get("minhash")), len(met)
+            met.update(own)
+            return len(met) == size + len(own)
+
+        result.keep("near_duplicate", is_new)
+    if options.get("drop_ids"):
+        result.keep("listed", lambda each: each.row_id not in Path(options["drop_ids"]).read_text().splitlines())
     held_out = {each.ids for each in result.side(True) if each.ids}
     result.documents = [replace(each, held_out=each.held_out or each.ids in held_out) for each in result.documents]
     if (most := _most(options)) and options.get("too_long", "split") == "split":
-        result.documents = [
-            replace(each, ids=each.ids[at : at + most])
-            for each in result.documents
-            for at in range(0, len(each.ids) or 1, most)
-        ]
+        result.documents = pieces(result.documents, most)
     if options.get("shuffle"):
         result.documents = in_order(result.documents, options["seed"])
     if options.get("count"):
@@ -114,6 +128,26 @@ def finished(result, options, references=()):
         result.documents = [each for side in (False, True) for each in _cut(result.side(side), options["max_length"])]
     result.dropped = +result.dropped
     return result
+
+
+def _mixed(value, entry):
+    return ((value >> 32 | value << 32) ^ entry) * 0x3F58476D1CE4E5B9 % 2**64
+
+
+def bands(text, minhash=None):
+    """MinHash in plain Python, for texts with no light words. Datasets store these hashes, so they cannot change."""
+    count, rows = map(int, (minhash or "14x8").split("x"))
+    words, shingles = [word % 2**64 for word in hashed_words([text])[0].tolist()], set()
+    for at in range(max(1, len(words) - 4) if words else 0):
+        shingles.add(functools.reduce(_mixed, [*words[at : at + 5], 0, 0], SEED))
+    factors = [xxhash.xxh32_intdigest(str(number).encode()) | 1 for number in range(count * rows) if words]
+    least = [min((each * factor + (each >> 32)) % 2**32 for each in shingles) for factor in factors]
+    return [
+        functools.reduce(
+            _mixed, [*(part for value in least[at : at + rows] for part in (0, value)), 0], SEED + at // rows
+        )
+        for at in range(0, len(least), rows)
+    ]
 
 
 def _overlaps(text):
@@ -155,14 +189,32 @@ def quotas(budget, weights):
     return [math.floor(each) + (at in raised) for at, each in enumerate(exact)]
 
 
-def mixed(sources, weights, budget, seed):
-    """`sources` has each one's training documents, by its name."""
-    copies = []
+def draw_order(documents, seed):
+    """The positions of the documents, by a hash of the seed and their ids, and then by position."""
+
+    def key(at):
+        value = int.from_bytes(xxhash.xxh3_128_digest(np.array(documents[at].ids, "<u2").tobytes())[:8], "little")
+        value ^= xxhash.xxh3_64_intdigest(str(seed).encode())
+        value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        return (value ^ value >> 27) * 0x94D049BB133111EB % 2**64 >> 16
+
+    return sorted(range(len(documents)), key=key)
+
+
+def mixed(sources, weights, budget, seed, most=None, taken=None):
+    """`sources` has each one's training documents. `taken` counts those that earlier mixes drew, and is updated."""
+    copies, taken = [], collections.Counter() if taken is None else taken
     for (name, documents), quota in zip(sources.items(), quotas(budget, weights), strict=True):
         full, rest = divmod(quota, sum(len(each.ids) for each in documents))
-        drawn = []
-        for at in in_order(range(len(documents)), xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())):
-            if rest > 0:
-                drawn, rest = [*drawn, at], rest - len(documents[at].ids)
+        order, drawn = itertools.islice(itertools.cycle(draw_order(documents, seed)), taken[name], None), []
+        while rest > 0:
+            drawn.append(at := next(order))
+            rest -= len(documents[at].ids)
+        taken[name] += len(drawn)
         copies += documents * full + [documents[at] for at in sorted(drawn)]
-    return in_order(copies, seed)
+    return in_order(pieces(copies, most), seed)
+
+
+def pieces(documents, most):
+    starts = (range(0, len(each.ids) or 1, most) if most else [0] for each in documents)
+    return [replace(each, ids=each.ids[at:][:most]) for each, own in zip(documents, starts) for at in own]  # noqa: B905

@@ -4,12 +4,14 @@ import collections
 import contextlib
 import itertools
 import random
+from pathlib import Path
 
 import pytest
 
 import dasktok
 from dasktok.display.tracker import Tracker
 from dasktok.stages import sort as passes
+from dasktok.stages.near import twins as near
 from tests.stages import model
 
 
@@ -29,8 +31,13 @@ def random_options(chance):
         lengths,
     ]
     options = dict(itertools.chain.from_iterable(chance.choice(each).items() for each in choices))
-    may_count = not {"dedup", "dedup_against"} & set(options)
-    return options | ({"count": 70} if may_count and chance.random() < 0.4 else {})
+    if chance.random() < 0.5:
+        options |= {"near_dedup": True, "minhash": chance.choice(["14x8", "20x3"])}
+    if chance.random() < 0.4:
+        Path("ids.txt").write_text("".join(f"row-{number}\n" for number in range(0, 200, 7)))
+        options |= {"drop_ids": "ids.txt", "id_column": "id"}
+    may_count = not {"dedup", "dedup_against", "near_dedup", "drop_ids"} & set(options)
+    return options | ({"count": 70} if may_count and chance.random() < 0.7 else {})
 
 
 @pytest.fixture
@@ -38,6 +45,7 @@ def after_cuts(monkeypatch):
     """Runs a job whose first attempts end at a seeded step of the driver. Real kills are in tests/survival."""
     monkeypatch.setattr(passes, "GROUP_BYTES", 6000)
     monkeypatch.setattr(passes, "MOST_FAN", 3)
+    monkeypatch.setattr(near, "WORKING_SPACE", 1)
 
     def run(chance, job):
         advance = Tracker.advance
@@ -66,19 +74,19 @@ def assert_as_modelled(prefix, expected, options):
     assert dasktok.verify(prefix).problems == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_tokenizing(tokenize, small_tokenizer, after_cuts, seed):
     chance = random.Random(seed)
     options, references = random_options(chance), []
     files = [model.write_corpus(f"in/{name}.jsonl", 90, seed * 10 + at) for at, name in enumerate("ab")]
     if "dedup_against" in options:
         tokenize(model.write_corpus("earlier.jsonl", 40, -1), output_prefix="reference/data")
-        references = model.stored("reference/data")
+        references = model.tokenized(["earlier.jsonl"], small_tokenizer, {}).documents
     after_cuts(chance, lambda **more: tokenize(files, **options, **more))
     assert_as_modelled("out/data", model.tokenized(files, small_tokenizer, options, references), options)
 
 
-@pytest.mark.parametrize("seed", range(16, 22))
+@pytest.mark.parametrize("seed", range(16, 24))
 def test_appending(tokenize, small_tokenizer, after_cuts, seed):
     """The new file comes first in its folder, and last in the dataset."""
     chance = random.Random(seed)
@@ -100,7 +108,7 @@ def test_mixing(tokenize, client, small_tokenizer, after_cuts, seed):
         tokenize(file, output_prefix=f"sources/{name}", **made)
     sides = (model.tokenized([file], small_tokenizer, made) for file in files.values())
     listed = [each for own in sides for each in (*own.side(False), *own.side(True))]
-    expected = model.finished(model.Result(listed, collections.Counter()), steps)
+    expected = model.finished(model.Result(listed, collections.Counter()), steps | {"max_length": None})
     sources = {name: [each for each in expected.side(False) if each.source[0] == files[name]] for name in names}
     weights, budget = [str(chance.randint(1, 30) / 10) for _ in names], chance.randint(3000, 9000)
     mix = {"weights": weights, "train_tokens": budget, "max_epochs": 9, "seed": seed, "client": client}
@@ -108,8 +116,19 @@ def test_mixing(tokenize, client, small_tokenizer, after_cuts, seed):
     report = after_cuts(
         chance, lambda **more: dasktok.merge(datasets, output_prefix="out/mix", **mix, **steps, **more)
     ).report
-    expected.documents = model.mixed(sources, weights, budget, seed) + expected.side(True)
+    most, taken = steps.get("max_length"), collections.Counter()
+    held_out = model.pieces(expected.side(True), most)
+    expected.documents = model.mixed(sources, weights, budget, seed, most, taken) + held_out
     assert_as_modelled("out/mix", expected, made)
     assert [each["tokens_asked"] for each in report.merged] == model.quotas(budget, weights)
     got = [sum(len(own.ids) for own in expected.side(False) if own.source[0] == file) for file in files.values()]
     assert [each["tokens"] for each in report.merged] == got
+    by_input = dasktok.info("out/mix").tokens_by_input
+    assert by_input == {
+        file: sum(len(own.ids) for own in expected.documents if own.source[0] == file) for file in by_input
+    }
+
+    mix |= {"weights": weights[::-1], "after": "out/mix", "max_epochs": [20, 30, 40]}
+    after_cuts(chance, lambda **more: dasktok.merge(datasets, output_prefix="out/next", **mix, **steps, **more))
+    expected.documents = model.mixed(sources, weights[::-1], budget, seed, most, taken) + held_out
+    assert_as_modelled("out/next", expected, made)

@@ -9,7 +9,8 @@ import pytest
 
 from dasktok.errors import InputError
 from dasktok.sources.eval_sets import read_benchmarks
-from dasktok.stages.tokenize.decontaminate import Patterns, hashed_words, words_of
+from dasktok.stages.tokenize.decontaminate import Patterns
+from dasktok.stages.words import hashed_words, words_of
 from tests.sources.reading import jsonl
 from tests.support.jobs import write_jsonl
 

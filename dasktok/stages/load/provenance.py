@@ -7,9 +7,19 @@ from typing import Any
 
 from dasktok.core.ledger import Changes, Ledger
 from dasktok.core.units import counted
+from dasktok.dataset.sources import own_options
 from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS
-from dasktok.formats.manifest import MOST_LEFT_OUT, UNLIKE_SPLITS, Column, Merged, Provenance, beside, combined_overlaps
+from dasktok.formats.manifest import (
+    MOST_LEFT_OUT,
+    UNLIKE_SPLITS,
+    Column,
+    Link,
+    Merged,
+    Provenance,
+    beside,
+    combined_overlaps,
+)
 from dasktok.stages.load.survey import Member, Survey
 from dasktok.stages.load.task import DocumentRange, LoadRecord
 from dasktok.stores import redacted
@@ -59,7 +69,7 @@ def _totals(member: Member, records: Sequence[LoadRecord]) -> Totals:
 def ledger_of(found: Survey, totals: Sequence[Totals], ranges: Sequence[DocumentRange]) -> Ledger:
     """Sum the datasets' own ledgers as one stage, and add the stage that loaded them."""
     draws = {document_range.member: document_range.draw for document_range in ranges if document_range.draw}
-    undrawn = sum(draw.order.total - draw.stop for draw in draws.values())
+    undrawn = sum(draw.size.documents - draw.documents for draw in draws.values())
     is_unlike = not found.is_split_alike or found.members[0].split_rule == found.members[0].prefix
     changes = Changes(
         {"files": sum(map(_not_taken, found.members)), "mix": undrawn},
@@ -84,7 +94,9 @@ def _not_taken(member: Member) -> int:
     return sum(each.documents for each in own if beside(member.prefix, each.stem) not in taken)
 
 
-def provenance_of(found: Survey, options: dict[str, Any], totals: Sequence[Totals], packed: bool) -> Provenance:
+def provenance_of(
+    found: Survey, options: dict[str, Any], totals: Sequence[Totals], packed: bool, prefix: str
+) -> Provenance:
     members, manifests = found.members, found.manifests
     read_alike = all(
         member.manifest
@@ -104,16 +116,24 @@ def provenance_of(found: Survey, options: dict[str, Any], totals: Sequence[Total
         sentence_splitter=manifests[0].sentence_splitter if manifests else None,
         dataset=manifests[0].dataset if manifests and not members[1:] else None,
         row_ids=any(manifest.row_ids for manifest in manifests),
-        merged=tuple(
-            Merged(redacted(each.prefix), sum(file.size for file in each.files), own.documents, sum(own.tokens))
-            for each, own in zip(members, totals, strict=True)
-        ),
+        merged=tuple(_merged(each, own, prefix) for each, own in zip(members, totals, strict=True)),
         one_recipe=found.one_recipe and read_alike,
         warnings=(*found.warnings, *_losses(found, totals, packed)),
         files_left_out=sum(manifest.files_left_out for manifest in manifests),
         left_out=tuple(name for manifest in manifests for name in manifest.left_out)[:MOST_LEFT_OUT],
         benchmarks=combined_overlaps(benchmark for manifest in manifests for benchmark in manifest.benchmarks),
         inputs=tuple(input_file for member in members for input_file in member.inputs),
+    )
+
+
+def _merged(member: Member, totals: Totals, prefix: str) -> Merged:
+    return Merged(
+        redacted(member.prefix),
+        sum(file.size for file in member.files),
+        totals.documents,
+        sum(totals.tokens),
+        options=own_options(member.manifest) if member.manifest else None,
+        link=Link.of(member.prefix, member.checksum, prefix),
     )
 
 

@@ -5,6 +5,7 @@ The shards of an interrupted merge may be the only copy of its documents, so tho
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,16 +22,28 @@ from dasktok.core.stored import fingerprint
 from dasktok.core.units import counted, readable_size
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import FORMATS
-from dasktok.formats.manifest import ENDING, LIST_ENDINGS, beside
+from dasktok.formats.manifest import ENDING, LIST_ENDINGS, MINHASH_ENDING, SIDE_ENDINGS, Place, beside
 from dasktok.formats.output import OutputSpec, check_holds
-from dasktok.options import MERGE_STEPS, DatasetOptions, Job, MixOptions, OutputOptions
-from dasktok.options.job import ONE_COLUMN
+from dasktok.options import MERGE_STEPS, DatasetOptions, Job, OutputOptions
+from dasktok.options.job import ONE_COLUMN, without_secrets
 from dasktok.sources import InputFile
-from dasktok.stages.base import Runtime, Stage
+from dasktok.stages.base import Runtime, Stage, WriteFiles, subfolder
+from dasktok.stages.draw import Draw, DrawOrder, Keying
+from dasktok.stages.hashing import KEY
+from dasktok.stages.load.after import carried, starts_of
 from dasktok.stages.load.provenance import ledger_of, provenance_of, totals_by_member
 from dasktok.stages.load.survey import Member, SplitFiles, Survey, TokenFileInfo, survey
-from dasktok.stages.load.task import ColumnRead, DocumentRange, LoadConfig, LoadRecord, load_range, require_checksum
-from dasktok.stages.mix import Mix, find_draw, quotas
+from dasktok.stages.load.task import (
+    ColumnRead,
+    DocumentRange,
+    LoadConfig,
+    LoadRecord,
+    load_range,
+    require_checksum,
+    write_of_range,
+)
+from dasktok.stages.mix import Mix, draws_of, quotas
+from dasktok.stages.near.minhash import MinHash
 from dasktok.stages.shards import (
     Blob,
     Documents,
@@ -39,18 +52,22 @@ from dasktok.stages.shards import (
     ShardSet,
     TaskRecord,
     fields,
+    pieces_named,
     read_piece,
     write_blob,
 )
 from dasktok.stages.shards.shard import pack_table
 from dasktok.stages.tokenize.prepare import partition_size
-from dasktok.stores import Missing, absolute, combined_crc, redacted, store_for
+from dasktok.stores import Missing, Piece, absolute, combined_crc, redacted, store_for
 from dasktok.tokenizers import Recipe
 from dasktok.workspace import Description, Identity, Plan, Workspace, load_sealed, sealed
 from dasktok.workspace.folder import RECORDS
 
 Cuts = tuple[tuple[tuple[int, int, int], ...], ...]
 log = logging.getLogger(__name__)
+
+RANGE_BYTES = 64_000_000  # of a reference, for one task
+COPIED_AT_ONCE = KEY.itemsize << 19
 
 
 @dataclass(frozen=True)
@@ -125,6 +142,21 @@ def check_ids(ranges: Sequence[DocumentRange], records: Sequence[LoadRecord]) ->
             require_checksum(token_file.url_of(file), file, combined_crc(own), sum(size for _, size in own))
 
 
+def reading_of(found: Survey, folder: str, runtime: Runtime) -> tuple[LoadConfig, list[DocumentRange]]:
+    """How to read all of a dataset that is only compared with."""
+    config = LoadConfig(runtime.id, folder, found.format, found.dtype, found.recipe.vocab_size)
+    return config, list(ranges(found, cuts(found, RANGE_BYTES)))
+
+
+def files_of_ranges(
+    name: str, write: WriteFiles, config: LoadConfig, wanted: Sequence[DocumentRange], runtime: Runtime
+) -> list[list[Piece]]:
+    """Call `write` on the documents of each range, and return the files that it wrote for each."""
+    records = runtime.map(name, write_of_range, [(write, config, document_range) for document_range in wanted])
+    check_ids(wanted, records)
+    return [[blob.piece(config.folder) for blob in record.attachments] for record in records]
+
+
 def migrate_records(plan: Plan, dtype: str, runtime: Runtime) -> None:
     """Rewrite each record and its table in today's form. The ids stay where they are, and a kill does no harm."""
     folder, urls = runtime.workspace.stage(plan.id), runtime.workspace.find(RECORDS, below=f"{plan.id}/records")
@@ -189,8 +221,20 @@ class Load:
         if (lengths.min_length or lengths.max_length) and self.output.columns[1:]:
             raise UsageError(ONE_COLUMN)
         # A dataset that is being replaced cannot be read again by a rerun, so all of it is copied.
-        is_drawn = isinstance(following, Mix) and found.is_split_alike and not self.reads_its_output
-        self._short_quotas = _short_quotas(job.mix, found.members) if is_drawn else {}
+        self._draws_early = isinstance(following, Mix) and found.is_split_alike and not self.reads_its_output
+        if job.mix.is_asked:
+            self._starts = starts_of(job, found.members)
+        else:
+            self._starts = carried(
+                [(each.prefix, each.manifest) for each in found.members if each.manifest], self.output.prefix
+            )
+        if self._draws_early:  # refuse a budget that does not fit, as far as the manifests tell
+            sizes = [member.training.tokens for member in found.members]
+            used = [
+                own.used if own.tokens == size else own.place.epoch * size
+                for own, size in zip(self._starts, sizes, strict=False)
+            ]
+            quotas(job.mix, [redacted(member.prefix) for member in found.members], sizes, used)
 
     def announce(self) -> None:
         log.info("Input      %s (%s)", counted(len(self.survey.members), "dataset"), readable_size(self.survey.size))
@@ -206,7 +250,7 @@ class Load:
     @property
     def recorded_options(self) -> dict[str, Any]:
         output, manifests = self.output, self.survey.manifests
-        values = self.job.values() | {"dedup_against": list(map(redacted, self.job.selection.dedup_against))}
+        values = without_secrets(self.job.values())
         return (manifests[0].options if manifests else {}) | {
             **{name: values[name] for name in MERGE_STEPS},
             "format": output.format_name,
@@ -223,7 +267,12 @@ class Load:
     def options(self) -> Mapping[str, Any]:
         """The options leave out a replaced dataset's contents, so that running a command twice adds nothing twice."""
         contents = [None if self._is_replaced(member) else member.contents for member in self.survey.members]
-        return {"datasets": contents, "columns": self.output.columns, "tokenizer": self.survey.recipe.fingerprint}
+        options = {"datasets": contents, "columns": self.output.columns, "tokenizer": self.survey.recipe.fingerprint}
+        return options | ({"after": self._places} if self.job.mix.after else {})
+
+    @property
+    def _places(self) -> list[Place]:
+        return [start.place for start in self._starts]
 
     @cached_property
     def identity(self) -> Identity:
@@ -244,7 +293,8 @@ class Load:
         """Return everything that the stage's shards depend on."""
         found, more = self.survey, list[Any](["packs"] if self.keeps_packs else [])
         if self.job.mix.is_asked:
-            more += [list(self._short_quotas.items()), self._short_quotas and self.job.selection.seed]
+            drawing = self.job.mix, self.job.selection.seed, self._places
+            more += drawing if self._draws_early else ([], {})  # as the cut-off merges of every version have it
         return [(member.sides, member.files) for member in found.members], found.format, found.dtype, *more
 
     @property
@@ -287,9 +337,14 @@ class Load:
             any(manifest.row_ids for manifest in found.manifests),
             self.output.masked,
             self.keeps_packs,
+            self._carried,
             self.job.mix.is_asked,
         )
-        wanted = self._with_draws(list(ranges(found, plan.cuts)), runtime)
+        wanted = list(ranges(found, plan.cuts))
+        draws = self._draws(config, wanted, runtime) if self._draws_early else []
+        for each in wanted if draws else ():
+            if not (each.held_out or draws[each.member].epochs):
+                wanted[each.number] = dataclasses.replace(each, draw=draws[each.member])
         records = _records(config, wanted, runtime)
         check_ids(wanted, records)
         totals = totals_by_member(found, wanted, records)
@@ -306,43 +361,45 @@ class Load:
             for shard in record.shards
         ]
         written = sum(len(record.shards) for record in records if record.run_id == runtime.id)
-        blobs = [blob for record in records for blob in record.attachments]
+        provenance = provenance_of(
+            found, self.recorded_options, totals, self.keeps_packs or self._repacks, self.output.prefix
+        )
         return ShardSet(
             shards=shards,
             numbered=numbers[-1],
-            before_draw={at: found.members[at].training for at in self._short_quotas},
+            draws=draws,
             validation=self.output.validation,
             ledger=ledger_of(found, totals, wanted),
-            provenance=provenance_of(found, self.recorded_options, totals, self.keeps_packs or self._repacks),
+            provenance=dataclasses.replace(provenance, draws=tuple(self._starts)),
             tokenizer=found.spec,
             tokenizer_config=found.tokenizer_config,
-            lists={
-                ending: [blob.piece(folder) for blob in blobs if blob.name.endswith(ending.removesuffix(".jsonl"))]
-                for ending in LIST_ENDINGS
-            },
+            lists={ending: pieces_named(ending, records, folder) for ending, _ in self._carried},
             written=written,
             reused=len(shards) - written,
         )
 
-    def _with_draws(self, wanted: list[DocumentRange], runtime: Runtime) -> list[DocumentRange]:
-        for at, quota in self._short_quotas.items():
-            own = [
-                document_range
-                for document_range in wanted
-                if document_range.member == at and not document_range.held_out
-            ]
-            parts, name = [(each.documents, each.lengths) for each in own], self.survey.members[at].prefix
-            draw = find_draw(self.job.selection.seed, name, parts, quota, runtime)
-            for each in own:
-                wanted[each.number] = dataclasses.replace(each, draw=draw)
-        return wanted
+    @property
+    def _carried(self) -> tuple[tuple[str, int], ...]:
+        """The files beside the tokens that go on into the output. Each is copied in parts that hold whole keys."""
+        steps = dict.fromkeys(SIDE_ENDINGS if self.job.output.append else LIST_ENDINGS, COPIED_AT_ONCE)
+        if self.job.output.append and (minhash := MinHash.of(self.job.selection)):
+            steps[MINHASH_ENDING] = minhash.in_a_file * minhash.signature.itemsize
+        return tuple(steps.items())
 
+    def _draws(self, config: LoadConfig, wanted: Sequence[DocumentRange], runtime: Runtime) -> list[Draw]:
+        """Draw before loading, so that only what is drawn is copied of a dataset that gives less than an epoch."""
+        members, keying = self.survey.members, Keying(self.job.selection.seed, config.vocab_size)
+        config = dataclasses.replace(config, folder=subfolder(config.folder, "draw"))
 
-def _short_quotas(mix: MixOptions, members: Sequence[Member]) -> dict[int, int]:
-    """Return the quota of each dataset that gives less than one epoch, by the dataset's number."""
-    sizes = [member.training.tokens for member in members]
-    wanted = quotas(mix, [redacted(member.prefix) for member in members], sizes)
-    return {at: quota for at, quota in enumerate(wanted) if quota < sizes[at]}
+        def keys(member: int) -> list[Piece]:
+            own = [each for each in wanted if each.member == member and not each.held_out]
+            return [piece for files in files_of_ranges("hash", keying, config, own, runtime) for piece in files]
+
+        orders = [
+            DrawOrder(keying, member.training, self._starts[at].place, functools.partial(keys, at), runtime)
+            for at, member in enumerate(members)
+        ]
+        return draws_of(self.job.mix, [redacted(member.prefix) for member in members], orders)
 
 
 def _output_spec(found: Survey, output: OutputOptions, pack_length: int | None) -> OutputSpec:

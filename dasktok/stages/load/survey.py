@@ -13,10 +13,11 @@ import numpy as np
 
 from dasktok.core.units import counted
 from dasktok.dataset.locate import Location, agree, agreed_config, locate
+from dasktok.dataset.sources import checksum_of_foreign
 from dasktok.dataset.token_file import TokenFile
 from dasktok.errors import DatasetError, UsageError
 from dasktok.formats import FORMATS, Extent, Vocabulary
-from dasktok.formats.manifest import LIST_ENDINGS, File, Input, Manifest, beside
+from dasktok.formats.manifest import SIDE_ENDINGS, File, Input, Manifest, beside
 from dasktok.sources import InputFile
 from dasktok.stores import ThreadPool, store_for
 from dasktok.tokenizers import Recipe
@@ -77,9 +78,15 @@ class Member:
         return [token_file.files for token_file in self.token_files] if self.manifest else self.files
 
     @property
+    def checksum(self) -> str:
+        return (
+            self.manifest.checksum if self.manifest else checksum_of_foreign(self.files[0].size, self.files[0].version)
+        )
+
+    @property
     def lists(self) -> tuple[File, ...]:
         return tuple(
-            file for file in (self.manifest.files if self.manifest else ()) if file.name.endswith(LIST_ENDINGS)
+            file for file in (self.manifest.files if self.manifest else ()) if file.name.endswith(SIDE_ENDINGS)
         )
 
     @property

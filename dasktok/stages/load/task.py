@@ -1,5 +1,6 @@
 """What a worker does in a merge: a range of a dataset's documents becomes ordinary shards and a record."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,21 @@ from dasktok.errors import DatasetError
 from dasktok.formats import FORMATS, Vocabulary, origins
 from dasktok.formats.manifest import File, beside
 from dasktok.formats.origins import Origins
+from dasktok.stages.base import WriteFiles
+from dasktok.stages.draw import Draw
 from dasktok.stages.load.survey import TokenFileInfo, unaligned
-from dasktok.stages.mix import Draw
-from dasktok.stages.shards import Blob, Documents, Shard, TaskRecord, fields, recorded, write_blob, write_shards
-from dasktok.stores import crc32, store_for
+from dasktok.stages.shards import (
+    Blob,
+    Documents,
+    Shard,
+    TaskRecord,
+    blob_ending,
+    fields,
+    recorded,
+    write_blob,
+    write_shards,
+)
+from dasktok.stores import combined_crc, crc32, store_for
 
 T = TypeVar("T")
 BATCH_DOCUMENTS = 32 * origins.BLOCK
@@ -37,6 +49,7 @@ class LoadConfig:
     has_ids: bool = False  # whether any dataset has row ids, as then every row needs one
     masked: bool = False  # whether any dataset has a mask, as then every document needs one
     keeps_packs: bool = False
+    carried: tuple[tuple[str, int], ...] = ()  # the endings of the files to copy, with the size of their parts
     renumbers: bool = False  # whether each shard is numbered from 0, and not from its range's start
 
 
@@ -52,7 +65,7 @@ class DocumentRange:
     documents: int
     held_out: bool
     vocabulary: Vocabulary | None
-    lists: tuple[File, ...]  # a dataset's first range also copies its lists of skipped and dropped rows
+    lists: tuple[File, ...]  # a dataset's first range also copies the files beside its tokens
     masked: bool
     draw: Draw | None = None
 
@@ -63,14 +76,6 @@ class DocumentRange:
     @property
     def size(self) -> int:
         return sum(token_file.size * self.documents // token_file.extent.documents for token_file, _ in self.starts)
-
-    def lengths(self) -> NDArray[np.int64]:
-        """Return each document's length, summed over the columns. Only the indexes are read."""
-        files = (
-            (TokenFile(token_file.url, FORMATS[token_file.format], self.vocabulary), start)
-            for token_file, start in self.starts
-        )
-        return np.sum([np.diff(file.index.bounds(start, start + self.documents)) for file, start in files], axis=0)
 
     def __str__(self) -> str:
         token_file, start = self.starts[0]
@@ -97,8 +102,24 @@ def _load(config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
         return write_shards(config.folder, wanted.number, [kept], config.renumbers)
 
     shards, read = read_range(config, wanted, write)
-    lists = tuple(_copy_list(wanted, file, config.folder) for file in wanted.lists)
+    carried = ((file, step) for file in wanted.lists for ending, step in config.carried if file.name.endswith(ending))
+    lists = tuple(blob for file, step in carried for blob in _copied(wanted, file, step, config.folder))
     return TaskRecord(wanted.name, config.run_id, read, tuple(shards), lists)
+
+
+def write_of_range(write: WriteFiles, config: LoadConfig, wanted: DocumentRange) -> LoadRecord:
+    """Call `write` on each batch of the range, without copying its tokens. Its files are the record's attachments."""
+
+    def make() -> LoadRecord:
+        blobs, read = read_range(config, wanted, lambda own, _: list(write(own, config.folder, wanted.number)))
+        return TaskRecord(wanted.name, config.run_id, read, attachments=tuple(blobs))
+
+    return recorded(config.folder, wanted.name, LoadRecord, make)
+
+
+def read_document(config: LoadConfig, wanted: DocumentRange, place: int) -> Documents:
+    starts = tuple((token_file, start + place) for token_file, start in wanted.starts)
+    return read_range(config, dataclasses.replace(wanted, starts=starts, documents=1), lambda own, _: [own])[0][0]
 
 
 def read_range(
@@ -145,11 +166,14 @@ def _batches(columns: Sequence["_Column"], documents: int, keeps_packs: bool) ->
         start = stop
 
 
-def _copy_list(wanted: DocumentRange, file: File, folder: str) -> Blob:
-    url = beside(wanted.prefix, file.name)
-    blob = write_blob(folder, wanted.number, "." + file.name.split(".")[-2], store_for(url).stream(url))
-    require_checksum(url, file, blob.crc, blob.size)
-    return blob
+def _copied(wanted: DocumentRange, file: File, step: int, folder: str) -> list[Blob]:
+    url, blobs = beside(wanted.prefix, file.name), []
+    for start in range(0, file.size, step):
+        checkpoint()
+        data = store_for(url).read(url, start, min(file.size, start + step))
+        blobs.append(write_blob(folder, wanted.number, blob_ending(file.name), [data]))
+    require_checksum(url, file, combined_crc((blob.crc, blob.size) for blob in blobs), sum(blob.size for blob in blobs))
+    return blobs
 
 
 def require_checksum(url: str, file: File, crc: int, size: int) -> None:

@@ -6,6 +6,7 @@ with any options can still check and read the shard.
 """
 
 import dataclasses
+import functools
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +32,7 @@ _Table = list[tuple[Field, str, bytes | list[str]]]  # each field with its numpy
 ENDING = ".moved"
 log = logging.getLogger(__name__)
 Stats = TypeVar("Stats")
+T = TypeVar("T")
 
 
 def token_fields(documents: Documents) -> list[Field]:
@@ -196,6 +198,41 @@ def read_piece(piece: Piece) -> bytes:
     return data
 
 
+def write_table(folder: str, task: int, table: Documents) -> Blob:
+    return write_blob(folder, task, ".table", [pack_table([table])])
+
+
+def read_table(piece: Piece) -> Documents:
+    return unpack(read_piece(piece))
+
+
+def blob_ending(ending: str) -> str:
+    """The ending of the parts of an output file, such as `.dropped` for `.dropped.jsonl`."""
+    return "." + ending.split(".")[-2]
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """A value that is too big to send with each task. A worker reads it from the store, once."""
+
+    piece: Piece
+    kind: Any
+    fingerprint: str
+
+    @classmethod
+    def of(cls, value: T, kind: Any, folder: str) -> "Stored[T]":
+        data = msgspec.msgpack.encode(value, order="deterministic")
+        return cls(write_blob(folder, 0, ".table", [data]).piece(folder), kind, fingerprint(data))
+
+    def loaded(self) -> T:
+        return _loaded(self.piece, self.kind)
+
+
+@functools.lru_cache(maxsize=3)
+def _loaded(piece: Piece, kind: Any) -> Any:
+    return msgspec.msgpack.decode(read_piece(piece), type=kind)
+
+
 @dataclass(frozen=True, slots=True)
 class TaskRecord(Generic[Stats]):
     """Marks a task as done, and lists its files. It is written last, and the first one written is kept."""
@@ -205,6 +242,12 @@ class TaskRecord(Generic[Stats]):
     stats: Stats
     shards: tuple[Shard, ...] = ()
     attachments: tuple[Blob, ...] = ()  # other files that must stay whole
+
+
+def pieces_named(ending: str, records: Iterable[TaskRecord], folder: str) -> list[Piece]:
+    """The parts of the output file with this ending that the tasks wrote."""
+    blobs = (blob for record in records for blob in record.attachments)
+    return [blob.piece(folder) for blob in blobs if blob.name.endswith(blob_ending(ending))]
 
 
 def record_url(folder: str, name: str) -> str:
@@ -253,8 +296,8 @@ def pairs(shards: Sequence[PlacedShard]) -> list[Pair]:
     return list(found)
 
 
-def read_pair(pair: Pair) -> Documents:
-    documents = joined([placed.read() for placed in pair])
+def read_pair(pair: Pair, with_tokens: bool = True) -> Documents:
+    documents = joined([placed.read(with_tokens) for placed in pair])
     return documents.pick(np.argsort(documents[NUMBER])) if pair[1:] else documents
 
 
@@ -274,14 +317,15 @@ class ShardSet:
     shards: Sequence[PlacedShard]  # in the order of their documents
     numbered: int  # every document's NUMBER is below this
     drawn: int | None = None  # with --count and --shuffle: their positions in the shuffled order are below this
-    before_draw: Mapping[int, Extent] = dataclasses.field(default_factory=dict)  # of sources drawn from as they loaded
+    draws: Sequence[Any] = ()  # in a mix, each dataset's `Draw`, if loading has made them
+    listed_ids: Stored[frozenset[str]] | None = None  # those of --drop-ids that some row has
     validation: float | None  # the --validation share that decided their sides
     ledger: Ledger  # of the stages so far
     # The first stage's report, which the others pass on.
     provenance: Provenance
     tokenizer: bytes  # the tokenizer's spec; empty if that is not known
     tokenizer_config: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for `P.tokenizer/`
-    lists: Mapping[str, Content]  # of the rows that were skipped or dropped, by the ending of their file
+    lists: Mapping[str, Content]  # the files beside the tokens, such as the list of skipped rows, by their endings
     written: int  # shards that the first stage made in this run
     reused: int
 

@@ -172,7 +172,8 @@ class Prepared:
         tokenizer = (self._loading and self._loading()) or job_tokenizer(self.job)
         log.info("Tokenizer  %s", tokenizer.recipe.describe())
         is_small = self.source.size < WORTH_COMPILING and not (self.source.in_memory and self.source.in_memory.graph)
-        if tokenizer.reason == NOT_COMPILED and (not is_small or self.job.selection.decontaminate):
+        needs_words = self.job.selection.decontaminate or self.job.selection.near_dedup
+        if tokenizer.reason == NOT_COMPILED and (not is_small or needs_words):
             log.info("Compiling  the fast engine for this kind of CPU, which is done once and takes some seconds")
             tokenizer = with_engine(tokenizer, self.job.text.engine)
         if note := version_note(self.job.text):

@@ -19,6 +19,7 @@ from dasktok.engines import Encoder, Splitter, UnencodableText
 from dasktok.options import Job
 from dasktok.sources import BadRow, RowBatch, Skipped, Span
 from dasktok.stages.lengths import Limits, keeping
+from dasktok.stages.near.minhash import BANDS, MinHash
 from dasktok.stages.shards import Documents, fields
 from dasktok.stages.tokenize.decontaminate import Benchmarks, Hit
 
@@ -112,6 +113,7 @@ class RowSteps:
     chat: Chat | None = None
     benchmarks: Benchmarks | None = None
     limits: Limits | None = None
+    minhash: MinHash | None = None
 
     def apply(self, encoder: Encoder, span: Span, batch: RowBatch) -> BatchResult:
         while True:
@@ -144,7 +146,9 @@ class RowSteps:
         with _naming_rows(places):
             split = texts if not self.splitter else map(self.splitter.split, texts)
             encoded = tuple(encoder.encode(cells, self.dtype) for cells in split)
-        own = {fields.ROW: batch.rows[places], fields.LINE: batch.lines[places]}
+        own: dict[fields.Field, NDArray] = {fields.ROW: batch.rows[places], fields.LINE: batch.lines[places]}
+        if self.minhash:
+            own[BANDS] = self.minhash.of_rows(batch.cells, bool(self.chat))[places]
         documents = Documents.of(encoded, own)
         if self.chat:
             with _naming_rows(places):

@@ -24,9 +24,11 @@ from dasktok.errors import InputError
 from dasktok.formats.manifest import DROPPED_ENDING, SKIPPED_ENDING
 from dasktok.formats.output import OutputSpec
 from dasktok.options import SelectionOptions, changed_options
+from dasktok.options.job import without_secrets
 from dasktok.sources import BadRow, InputFile, Partition, Source, check_unchanged
 from dasktok.stages.base import Runtime
 from dasktok.stages.lengths import splits_late
+from dasktok.stages.near.minhash import MinHash
 from dasktok.stages.shards import PlacedShard, ShardSet, numbered_through, size_of, write_blob
 from dasktok.stages.split import Split
 from dasktok.stages.tokenize import prepare as partitions
@@ -52,7 +54,6 @@ from dasktok.stages.tokenize.stats import (
     unpack_record,
 )
 from dasktok.stages.tokenize.task import count_rows
-from dasktok.stores import redacted
 from dasktok.tokenizers import Recipe
 from dasktok.tokenizers.folder import config_of
 from dasktok.workspace import Description, Identity, Plan
@@ -286,9 +287,7 @@ class Tokenize:
     def recorded_options(self) -> dict[str, Any]:
         values = self._job.recorded()
         values["chat_date"] = self.prepared.chat and self.prepared.chat.date
-        return values | {
-            name: tuple(map(redacted, values[name])) for name in ("input", "decontaminate", "dedup_against")
-        }
+        return without_secrets(values)
 
     @property
     def tokenizer(self) -> tuple[Recipe, bytes]:
@@ -303,6 +302,8 @@ class Tokenize:
     def identity(self) -> Identity:
         recorded, selection = self.recorded_options, self._job.selection
         names = [*self._job.recorded("input", "text", "chat"), "format", "decontaminate", "benchmark_columns"]
+        if selection.near_dedup:
+            names += ["near_dedup", "minhash"]
         if limits := self.prepared.limits:
             names += ["min_length", *(["max_length", "too_long"] if limits.most else [])]
         if selection.shuffle and selection.count and keeps_rows(self._job):  # those rows are picked before tokenizing
@@ -392,7 +393,8 @@ class Tokenize:
         )
 
     def _task_config(self, plan: Plan, runtime: Runtime) -> TokenizeConfig:
-        tokenizer, steps, folder = self.prepared.tokenizer, self.prepared.steps, runtime.workspace.stage(plan.id)
+        tokenizer, folder = self.prepared.tokenizer, runtime.workspace.stage(plan.id)
+        steps = dataclasses.replace(self.prepared.steps, minhash=MinHash.of(self._job.selection))
         if self.prepared.benchmarks:
             stored = write_blob(folder, 0, ".benchmarks", [msgspec.msgpack.encode(self.prepared.benchmarks)])
             steps = dataclasses.replace(steps, benchmarks=Benchmarks(stored.piece(folder)))

@@ -1,0 +1,1 @@
+"""`--near-dedup`: the stage, the comparing of signatures, and the report."""
