@@ -1,7 +1,9 @@
 """Inputs of other shapes, made from the corpus's text."""
 
+import collections
 import itertools
 import random
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -53,6 +55,26 @@ def tiny_documents(corpus: Path, path: Path, count: int) -> Path:
     return write_rows(
         path, ({"text": f"{line} {number % 997}"} for number, line in zip(range(count), lines, strict=False))
     )
+
+
+def near_copies(corpus: Path, path: Path, count: int) -> Path:
+    """One text of 100 words, each time with another number at its end."""
+    words = next(own for own in map(str.split, texts_of(corpus)) if len(own) >= 100)
+    return write_rows(path, ({"text": " ".join([*words[:100], str(number)])} for number in range(count)))
+
+
+def neighbours(corpus: Path, path: Path, size: int) -> Path:
+    """About `size` bytes of rows in their order, from files that share a base name, and so often much of their text."""
+
+    def names() -> Iterator[tuple[str, bytes]]:
+        with corpus.open("rb") as lines:
+            yield from ((msgspec.json.decode(line)["id"].rpartition("/")[2], line) for line in lines)
+
+    counts = collections.Counter(name for name, _ in names())
+    rows = [(zlib.crc32(name.encode()), line) for name, line in names() if counts[name] >= 10]
+    share = size / sum(len(line) for _, line in rows)
+    path.write_bytes(b"".join(line for crc, line in rows if crc < share * 2**32))
+    return path
 
 
 def conversations(corpus: Path, path: Path, size: int) -> Path:

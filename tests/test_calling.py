@@ -131,7 +131,7 @@ def test_errors_and_warnings_are_spelt_for_their_caller(tokenize, client, small_
         tokenize(source, shuffle=True)
     with pytest.raises(dasktok.DasktokError, match="Add overwrite=True to replace it"):
         dasktok.submit(source, tokenizer=small_tokenizer, output_prefix="out/data", client=client).result()
-    with pytest.raises(dasktok.UsageError, match=r"^Give one of `doc`, `token` and `pack`"):
+    with pytest.raises(dasktok.UsageError, match=r"^Give one of `doc`, `token`, `pack` and `id`"):
         dasktok.show(data)
     command, given = parse(["show", "out/data"])
     with pytest.raises(dasktok.UsageError, match=r"^Give one of --doc, --token and --pack"):

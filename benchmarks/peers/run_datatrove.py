@@ -1,4 +1,7 @@
-"""`run_datatrove.py INPUT_FOLDER OUTPUT_FOLDER TOKENIZER_JSON [dedup]`: one task for each file, EOS, unshuffled."""
+"""`run_datatrove.py INPUT_FOLDER OUTPUT_FOLDER TOKENIZER_JSON [dedup | minhash SEED]`
+
+It runs one task for each file, adds the EOS, and does not shuffle.
+"""
 
 import os
 import sys
@@ -13,15 +16,27 @@ def text_of(document: Document) -> str:
     return document.text
 
 
-def run(name: str, *steps: object) -> None:
-    tasks = len(os.listdir(source))
-    LocalPipelineExecutor(list(steps), tasks=tasks, workers=tasks, logging_dir=f"{target}/{name}-logs").run()
+def run(name: str, *steps: object, tasks: int = 0) -> None:
+    workers = len(os.listdir(source))
+    logs = f"{target}/{name}-logs"
+    LocalPipelineExecutor(list(steps), tasks=tasks or workers, workers=workers, logging_dir=logs).run()
 
 
 if __name__ == "__main__":
     source, target, tokenizer, *dedup = sys.argv[1:]
     filters = []
-    if dedup:
+    if dedup[:1] == ["minhash"]:
+        from datatrove.pipeline.dedup import minhash
+        from datatrove.pipeline.writers import JsonlWriter
+
+        config = minhash.MinhashConfig(seed=int(dedup[1]))
+        run("sign", JsonlReader(source), minhash.MinhashDedupSignature(f"{target}/signatures", config))
+        buckets = minhash.MinhashDedupBuckets(f"{target}/signatures", f"{target}/buckets", config=config)
+        run("buckets", buckets, tasks=config.num_buckets)
+        run("cluster", minhash.MinhashDedupCluster(f"{target}/buckets", f"{target}/copies", config), tasks=1)
+        removed = JsonlWriter(f"{target}/removed", compression=None)
+        filters.append(minhash.MinhashDedupFilter(f"{target}/copies", removed))
+    elif dedup:
         from datatrove.pipeline.dedup import exact_dedup as exact
 
         config = exact.ExactDedupConfig(content_getter=text_of)

@@ -22,7 +22,7 @@ from dasktok.tokenizers.ranks import Tiktoken
 from dasktok.tokenizers.specs import open_spec
 
 SCRIPTS = Path(peers.__file__).parent
-DATATROVE = ("datatrove==0.10.1", "tokenizers<1", "orjson", "regex", "xxhash<4")
+DATATROVE = ("datatrove==0.10.1", "tokenizers<1", "orjson", "regex", "xxhash<4", "spacy")
 PART_BYTES = 24_000_000  # enough for a slow peer's word cache to be warm for most of the time
 
 

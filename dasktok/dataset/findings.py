@@ -25,7 +25,7 @@ from dasktok.formats.manifest import (
 )
 
 COLUMN = 46  # the width of each side of a pair
-QUOTING = ("Near copies", "Benchmarks")  # the headings whose lines hold the user's text
+QUOTING = ("Twins", "Benchmarks")  # the headings whose lines hold the user's text
 SHOWN_KEYS = 8
 
 
@@ -61,7 +61,7 @@ def findings(prefix: str, result: Mapping[str, Any]) -> dict[str, list[str]]:
         "No text": _lacking(changes.notes),
         "Cut": _cuts(ledger),
         "Duplicates": _against(COPIES_OF, "duplicate", changes.dropped.get("duplicate", 0), changes.notes),
-        "Near copies": _near_duplicates(facts.near_duplicates, changes, prefix),
+        "Twins": _near_duplicates(facts.near_duplicates, changes, prefix),
         "Taken out": _listed(facts.listed, changes, prefix),
         "Held out": _moved(changes.notes),
         "Benchmarks": overlap_lines(facts.benchmarks, prefix),

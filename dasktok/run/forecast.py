@@ -129,7 +129,6 @@ def _copies(job: Job, spec: OutputSpec) -> float:
     stages = (
         job.selection.shuffle,
         job.selection.dedups,
-        job.selection.near_dedup,
         job.selection.drop_ids,
         splits_late(job),
         job.lengths.pack,

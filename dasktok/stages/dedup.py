@@ -6,7 +6,7 @@ however often a text occurs, it has at most one key for each pair.
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -47,6 +47,7 @@ from dasktok.stores import Piece, ThreadPool, redacted
 # In the sorts, a key's own number is its ROW.
 LOW = fields.Field("hash_low", "document")
 COPIES = fields.Field("copies", "document")
+Flag = Callable[[Documents], NDArray[np.bool_]]
 WORKING_SPACE = 3  # times the size of the keys
 
 
@@ -85,13 +86,16 @@ def _listed(later: Sequence[Piece]) -> NDArray[np.int64]:
     return np.concatenate([np.empty(0, np.int64), *(read_table(piece)[fields.NUMBER] for piece in later)])
 
 
-def without_copies(
-    hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents
-) -> tuple[Documents, Changes]:
+def are_first(hashing: Hashing, keys: Piece, later: Sequence[Piece], documents: Documents) -> NDArray[np.bool_]:
+    """Flag the documents that equal no earlier one."""
     places = np.frombuffer(read_piece(keys), KEY)["place"]
-    is_kept = ~hashing.counted(documents)
-    is_kept[np.delete(places, _listed(later))] = True
-    return keeping(documents, is_kept, "duplicate")
+    is_first = ~hashing.counted(documents)
+    is_first[np.delete(places, _listed(later))] = True
+    return is_first
+
+
+def _without_copies(flag: Flag, documents: Documents) -> tuple[Documents, Changes]:
+    return keeping(documents, flag(documents), "duplicate")
 
 
 def holding_out(
@@ -116,7 +120,8 @@ class Dedup:
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        return cls(job) if job.selection.dedups else None
+        """With `--near-dedup`, that stage does this one's work too, so that the shards are written only once."""
+        return cls(job) if job.selection.dedups and not job.selection.near_dedup else None
 
     @cached_property
     def references(self) -> list[Survey]:
@@ -143,6 +148,14 @@ class Dedup:
         return Hashing.of(vocab_size, format.keeps_empty and not self._packs, self._most)
 
     def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
+        flags, found = self.compared(shards, runtime)
+        changes = (functools.partial(_without_copies, flag) for flag in flags)
+        work = list(zip(changes, pairs(shards.shards), strict=True))
+        kept, dropped = changed_pairs(self.name, work, runtime.folder(self, shards), runtime)
+        return shards.changed(kept), dropped + found
+
+    def compared(self, shards: ShardSet, runtime: Runtime) -> tuple[list[Flag], Changes]:
+        """For each pair of shards, a function that flags its documents to keep; and the copies of each reference."""
         folder, runs, hashing = runtime.folder(self, shards), pairs(shards.shards), self.hashing(shards)
         theirs = {}
         for at, reference in enumerate(self.references):
@@ -153,9 +166,7 @@ class Dedup:
         theirs[""] = [piece for piece in shards.lists.get(HASHES_ENDING, ()) if isinstance(piece, Piece)]
         own = keys_of(runs, hashing, folder, runtime)
         later, found = later_keys(theirs, own, folder, runtime, within=True)
-        work = [(functools.partial(without_copies, hashing, own[at], later[at]), pair) for at, pair in enumerate(runs)]
-        kept, dropped = changed_pairs(self.name, work, folder, runtime)
-        return shards.changed(kept), dropped + found
+        return [functools.partial(are_first, hashing, keys, later[at]) for at, keys in enumerate(own)], found
 
 
 def keys_of(runs: Sequence[Pair], hashing: Hashing, folder: str, runtime: Runtime) -> list[Piece]:

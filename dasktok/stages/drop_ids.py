@@ -108,7 +108,7 @@ class DropIds:
     options: ClassVar[Mapping[str, Any]] = {"on": True}
 
     def __init__(self, job: Job) -> None:
-        self._dedup = None if job.datasets else Dedup.of(job)
+        self._dedup = Dedup(job) if job.selection.dedups and not job.datasets else None
 
     @classmethod
     def of(cls, job: Job) -> Self | None:

@@ -64,9 +64,15 @@ class Dropping:
         details: Iterable[Mapping[str, Any]],
         folder: str,
         task: int,
+        is_copy: NDArray[np.bool_] | None = None,
     ) -> tuple[tuple[Shard, ...], tuple[Blob, ...], Changes]:
-        """Write the other documents as shards, and a list of those at `places`, each with its item of `details`."""
-        kept, changes = keeping(documents, ~np.isin(np.arange(len(documents)), places), self.reason)
+        """Write the other documents as shards, and a list of those at `places`, each with its item of `details`.
+
+        The documents that `is_copy` flags are left out too, as duplicates.
+        """
+        is_copy = np.zeros(len(documents), bool) if is_copy is None else is_copy
+        kept, _ = keeping(documents, ~is_copy & ~np.isin(np.arange(len(documents)), places), self.reason)
+        changes = Changes() + Changes({"duplicate": int(is_copy.sum()), self.reason: len(places)})
         shards = tuple(write_shards(folder, task, [kept], renumber=True))
         if not len(places):
             return shards, (), changes

@@ -101,19 +101,15 @@ def tokenized(files, tokenizer_file, options, references=()):
 def finished(result, options, references=()):
     """The steps that tokenizing and merging share."""
     _limit(result, options)
+    met, have_twins = {band for each in references for band in bands(each.text, options.get("minhash"))}, set()
+    for each in result.documents if options.get("near_dedup") else ():
+        have_twins |= {each} if met & set(own := bands(each.text, options.get("minhash"))) else set()
+        met.update(own)
     if options.get("dedup") or options.get("near_dedup") or references:
         seen = {each.ids[: _most(options) if options.get("too_long") == "truncate" else None] for each in references}
-        result.documents = [each for each in result.documents if each.ids or not options.get("pack")]
-        result.keep("duplicate", lambda each: each.ids not in seen and not seen.add(each.ids))
-    if options.get("near_dedup"):
-        met = {band for each in references for band in bands(each.text, options.get("minhash"))}
-
-        def is_new(document):
-            own, size = bands(document.text, options.get("minhash")), len(met)
-            met.update(own)
-            return len(met) == size + len(own)
-
-        result.keep("near_duplicate", is_new)
+        is_no_document = (lambda each: not each.ids) if options.get("pack") else (lambda each: False)
+        result.keep("duplicate", lambda each: is_no_document(each) or (each.ids not in seen and not seen.add(each.ids)))
+    result.keep("near_duplicate", lambda each: each not in have_twins)
     if options.get("drop_ids"):
         result.keep("listed", lambda each: each.row_id not in Path(options["drop_ids"]).read_text().splitlines())
     held_out = {each.ids for each in result.side(True) if each.ids}

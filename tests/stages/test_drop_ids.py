@@ -65,7 +65,7 @@ def test_a_bad_list_is_refused_before_any_work(tokenize, name, content, words):
 
 def test_it_is_refused_where_there_are_no_ids(tokenize, client):
     Path("ids.txt").write_text("3\n")
-    with pytest.raises(UsageError, match="needs .id.column"):
+    with pytest.raises(UsageError, match=r"needs .id.column"):
         tokenize(source := write_jsonl("rows.jsonl", make_texts(9)), drop_ids="ids.txt")
     with pytest.raises(DasktokError, match="No row has an id"):
         tokenize(source, drop_ids="ids.txt", format="olmo")

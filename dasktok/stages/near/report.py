@@ -109,5 +109,5 @@ def _text(reader: Reader, place: int, decoding: Decoding, listed_ids: Stored[fro
     document = reader(place)
     if not listed_ids or listed_ids.loaded().isdisjoint(document.fields.get(fields.ROW_ID, ())):
         with contextlib.suppress(TokenizerError):
-            return " ".join(decoding.texts(document)[0][:MOST_COMPARED].split())
+            return " ".join(decoding.text(document)[:MOST_COMPARED].split())
     return None

@@ -6,21 +6,21 @@ signatures, which a dataset keeps in `P.minhash.keys`.
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dasktok.core.arrays import running_total
 from dasktok.core.ledger import TWINS_OF, Changes
 from dasktok.errors import UsageError
-from dasktok.formats.manifest import MINHASH_ENDING
+from dasktok.formats.manifest import MINHASH_ENDING, Input
 from dasktok.options import Job
 from dasktok.stages.base import FirstStage, Runtime, files_of_pairs, subfolder
-from dasktok.stages.dedup import Dedup
+from dasktok.stages.dedup import Dedup, Flag
 from dasktok.stages.dropping import Dropping, SourceRows, after_dropping
 from dasktok.stages.load.stage import Load, files_of_ranges, reading_of
+from dasktok.stages.load.survey import Survey
 from dasktok.stages.load.task import read_document
 from dasktok.stages.near.minhash import BANDS, MinHash
 from dasktok.stages.near.report import Reader, Reporting, table_of_groups
@@ -74,22 +74,23 @@ class Judging:
 def judge_pair(
     judging: Judging,
     pair: Pair,
+    are_first: Flag,
     files: Sequence[tuple[Signatures, Sequence[Piece]]],
     folder: str,
     number: int,
     run_id: str,
 ) -> TaskRecord[Changes]:
-    """Drop the pair's near duplicates. It has no files of signatures if an earlier run judged its documents."""
+    """Drop the pair's exact and near duplicates. It has no signatures if an earlier run judged its documents."""
 
     def make() -> TaskRecord[Changes]:
         found = [file.twins(earlier) for file, earlier in files]
         documents = Documents({field: own for field, own in read_pair(pair).fields.items() if field != BANDS})
-        rows = documents[fields.ROW]
+        rows, is_first = documents[fields.ROW], are_first(documents)
         twins, twin_rows = np.concatenate(found, axis=1) if found else (rows, rows)
-        places = np.flatnonzero(twin_rows != rows)  # the documents of one row share its fate
+        places = np.flatnonzero(is_first & (twin_rows != rows))  # the documents of one row share its fate
         twins, twin_rows = twins[places], twin_rows[places]
         details = map(judging.details, twins.tolist(), twin_rows.tolist())
-        shards, blobs, changes = judging.dropping.write(documents, places, details, folder, number)
+        shards, blobs, changes = judging.dropping.write(documents, places, details, folder, number, ~is_first)
         if len(places):
             table = table_of_groups(twins, twin_rows, files[0][0].first + places, rows[places])
             blobs += (write_table(folder, number, table),)
@@ -99,17 +100,29 @@ def judge_pair(
 
 
 class _Ranking:
-    """Ranks documents as their files of signatures are added, and remembers how to read them."""
+    """Ranks documents as their files of signatures are added, and remembers where they are from."""
 
-    def __init__(self, minhash: MinHash) -> None:
-        self._minhash, self.total = minhash, 0
+    def __init__(self, minhash: MinHash, inputs: Sequence[Input]) -> None:
+        self._minhash, self._total = minhash, 0
+        self.inputs = list(inputs)
+        self.files: list[Signatures] = []
         self.readers: list[tuple[int, Reader | None]] = []
+        self.references: list[tuple[str, int]] = []
 
-    def add(self, pieces: Sequence[Piece], reader: Reader | None, rows_before: int = 0) -> Iterator[Signatures]:
-        self.readers.append((self.total, reader))
+    def add(self, pieces: Sequence[Piece], reader: Reader | None, rows_before: int = 0) -> list[Signatures]:
+        self.readers.append((self._total, reader))
         for piece in pieces:
-            yield (file := Signatures(self._minhash, piece, self.total, rows_before))
-            self.total += len(file)
+            self.files.append(Signatures(self._minhash, piece, self._total, rows_before))
+            self._total += len(self.files[-1])
+        return self.files[len(self.files) - len(pieces) :]
+
+    def add_reference(self, reference: Survey, signing: Signing, folder: str, runtime: Runtime) -> None:
+        (member,), rows_before = reference.members, sum(file.rows for file in self.inputs)
+        config, ranges = reading_of(reference, folder, runtime)
+        for wanted, pieces in zip(ranges, files_of_ranges("sign", signing, config, ranges, runtime), strict=True):
+            self.add(pieces, functools.partial(read_document, config, wanted), rows_before)
+        self.inputs += member.inputs
+        self.references.append((redacted(member.prefix), self._total))
 
 
 def _document_of(pair: Pair, place: int) -> Documents:
@@ -144,52 +157,42 @@ class NearDedup:
             if not first.tokenizer[1]:
                 raise UsageError(f"--near-dedup has to decode {member.prefix}. Name its tokenizer with --tokenizer.")
             refuse_own_code(first.tokenizer[1])
+        self._dedup.check(first)
 
     def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
-        folder, runs, ranking = runtime.folder(self, shards), pairs(shards.shards), _Ranking(self._minhash)
-        decoding = Decoding(
-            Stored.of(shards.tokenizer, bytes, folder), Recipe.from_stored(shards.provenance.recipe).separators
-        )
-        inputs, before, references = list(shards.provenance.inputs), list[Signatures](), []
+        folder, runs = runtime.folder(self, shards), pairs(shards.shards)
+        separators = Recipe.from_stored(shards.provenance.recipe).separators
+        decoding = Decoding(Stored.of(shards.tokenizer, bytes, folder), separators)
+        ranking = _Ranking(self._minhash, shards.provenance.inputs)
         for at, reference in enumerate(self._dedup.references):
-            (member,), rows_before = reference.members, int(running_total([file.rows for file in inputs])[-1])
-            config, ranges = reading_of(reference, subfolder(folder, at), runtime)
-            signed = files_of_ranges("sign", Signing(self._minhash, decoding), config, ranges, runtime)
-            for wanted, pieces in zip(ranges, signed, strict=True):
-                before += ranking.add(pieces, functools.partial(read_document, config, wanted), rows_before)
-            inputs += member.inputs
-            references.append((redacted(member.prefix), ranking.total))
+            ranking.add_reference(reference, Signing(self._minhash, decoding), subfolder(folder, at), runtime)
         appended_to = [piece for piece in shards.lists.get(MINHASH_ENDING, ()) if isinstance(piece, Piece)]
-        before += ranking.add(appended_to, None)
-        signing = Signing(self._minhash, decoding if self._is_merge else None)
+        ranking.add(appended_to, None)
+        before, signing = ranking.files.copy(), Signing(self._minhash, decoding if self._is_merge else None)
         signed = files_of_pairs("sign", signing, runs, subfolder(folder, "sign"), runtime, with_tokens=self._is_merge)
-        own = [
-            list(ranking.add(pieces, functools.partial(_document_of, pair)))
-            for pair, pieces in zip(runs, signed, strict=True)
-        ]
-        if not (files := [file for files in own for file in files]):
-            return shards, Changes()
+        own = [ranking.add(pieces, functools.partial(_document_of, runs[at])) for at, pieces in enumerate(signed)]
+        files = ranking.files[len(before) :]
 
-        found = compared(before, files, folder, runtime)
-        earlier, sources = {file.first: found[at] for at, file in enumerate(files)}, SourceRows.of(inputs)
-        hashing = None if self._is_merge else self._dedup.hashing(shards)
+        flags, copies = self._dedup.compared(shards, runtime)
+        found = compared(before, files, folder, runtime) if files else {}
+        sources, hashing = SourceRows.of(ranking.inputs), None if self._is_merge else self._dedup.hashing(shards)
         judging = Judging(
-            Dropping("near_duplicate", Stored.of(sources, SourceRows, folder), hashing), tuple(references)
+            Dropping("near_duplicate", Stored.of(sources, SourceRows, folder), hashing), tuple(ranking.references)
         )
         calls = [
-            (judging, pair, [(file, earlier[file.first]) for file in own[number]], folder, number, runtime.id)
-            for number, pair in enumerate(runs)
+            (judging, pair, flags[at], [(file, found[file.first]) for file in own[at]], folder, at, runtime.id)
+            for at, pair in enumerate(runs)
         ]
         records = runtime.map(self.name, judge_pair, calls)
         after, changes = after_dropping(shards, [pair[0].source for pair in runs], records, folder)
 
-        if not self._is_merge:
-            signatures = [*appended_to, *(file.piece for file in files)]
-            after = dataclasses.replace(after, lists={**after.lists, MINHASH_ENDING: signatures})
+        report = after.provenance.near_duplicates
         if tables := [record.attachments[-1].piece(folder) for record in records if record.attachments]:
             reporting = Reporting(ranking.readers, sources, decoding, shards.listed_ids, self._is_chat)
-            report = reporting.report(tables, subfolder(folder, "report"), runtime).after(
-                after.provenance.near_duplicates
-            )
-            after = dataclasses.replace(after, provenance=dataclasses.replace(after.provenance, near_duplicates=report))
-        return after, changes
+            report = reporting.report(tables, subfolder(folder, "report"), runtime).after(report)
+        lists = {
+            **after.lists,
+            MINHASH_ENDING: [] if self._is_merge else [*appended_to, *(file.piece for file in files)],
+        }
+        provenance = dataclasses.replace(after.provenance, near_duplicates=report)
+        return dataclasses.replace(after, lists=lists, provenance=provenance), changes + copies

@@ -40,6 +40,11 @@ class Decoding:
             columns.append(["\n".join(sequences[start:stop]) for start, stop in bounds])
         return list(map("\n".join, zip(*columns, strict=True)))
 
+    def text(self, document: Documents) -> str:
+        """One document's text, for a person to read."""
+        columns = (document[fields.ids(column)] for column in document.columns)
+        return "\n".join(_decoder(self.spec).decode(ids[~np.isin(ids, self.separators)]) for ids in columns)
+
     def bands(self, minhash: MinHash, documents: Documents) -> NDArray[np.void]:
         bounds = np.sum([documents.bounds(column)[1] for column in documents.columns], axis=0)
         cuts = np.unique(np.searchsorted(bounds, range(DECODED_AT_ONCE, bounds[-1], DECODED_AT_ONCE)))

@@ -75,7 +75,7 @@ class Signatures:
 def compared(
     before: Sequence[Signatures], own: Sequence[Signatures], folder: str, runtime: Runtime
 ) -> dict[int, list[Piece]]:
-    """For each file in `own`, list those of its keys whose hash an earlier file has."""
+    """For each file in `own`, by its first rank, list those of its keys whose hash an earlier file has."""
     files, bands, folder = [*before, *own], own[0].minhash.bands, subfolder(folder, "compare")
     sizes = [WORKING_SPACE * file.piece.length for file in files]
     sources = [functools.partial(_keys, group) for group in groups(files, sizes)]
@@ -83,7 +83,8 @@ def compared(
     records = external_sort(
         "compare", sources, MARKS, functools.partial(_write_later, bands, starts[0]), folder, runtime
     )
-    return dealt("compare", [record.attachments[0].piece(folder) for record in records], starts, folder, runtime)
+    found = dealt("compare", [record.attachments[0].piece(folder) for record in records], starts, folder, runtime)
+    return {file.first: found[at] for at, file in enumerate(own)}
 
 
 def _keys(files: Sequence[Signatures]) -> Documents:
