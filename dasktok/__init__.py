@@ -9,6 +9,7 @@ from dasktok.version import __version__
 
 if TYPE_CHECKING:
     from dasktok.api import (
+        build,
         cluster,
         find,
         info,
@@ -34,6 +35,7 @@ __all__ = [
     "Run",
     "UsageError",
     "__version__",
+    "build",
     "cluster",
     "find",
     "info",

@@ -13,7 +13,7 @@ from dasktok.display.console import console_logging
 from dasktok.display.scope import spelling
 from dasktok.errors import CallError, UsageError
 from dasktok.options import CLUSTER_OPTIONS, FIND_OPTIONS, OPTIONS, Job, make_job, make_merge_job, suggestion
-from dasktok.options.keywords import ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
+from dasktok.options.keywords import BuildKeywords, ClusterKeywords, InspectKeywords, JobKeywords, MergeKeywords
 from dasktok.options.spelling import for_python
 from dasktok.run.launch import StorageOptions, accessing, detach, run, run_staging, shown, workers_for
 
@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
     from dasktok.clusters import PersistentCluster
     from dasktok.dataset.blend import Blend
+    from dasktok.dataset.card import Card
     from dasktok.dataset.find import Found
     from dasktok.dataset.info import Info
     from dasktok.dataset.inspect.examples import Inspection
     from dasktok.dataset.show import Document, Pack, Row
     from dasktok.dataset.verify import Verdict
+    from dasktok.recipe.result import Build
     from dasktok.run.background import Run
     from dasktok.run.forecast import Forecast
     from dasktok.run.overlap import Contaminated
@@ -115,6 +117,42 @@ def merge(
         job = make_merge_job(datasets, _columns_of(datasets) | given)
         with accessing(storage_options, [*datasets, job.output.prefix]):
             return _dataset(run(job, client))
+
+
+@public
+def build(
+    recipe: str | os.PathLike[str],
+    *names: str,
+    dry_run: bool = False,
+    locked: bool = False,
+    overwrite: bool = False,
+    client: Any = None,
+    storage_options: StorageOptions = None,
+    **options: Unpack[BuildKeywords],
+) -> "Build":
+    """Make what is stale in a recipe: the named datasets and those that they need, or else all of them.
+
+    `dry_run` only says what would be built, and why. `locked` builds the versions of the lock file. `overwrite` lets
+    it replace a dataset that the recipe did not build, or one that has lost an input file. If a dataset fails, the
+    others are finished first. The error's `build` then has the result.
+
+        corpus = dasktok.build("corpus.yaml")
+        corpus.built, corpus.fresh, corpus["main"]
+    """
+    from dasktok.recipe.build import Request
+    from dasktok.recipe.launch import launch
+    from dasktok.recipe.recipe import read_recipe
+    from dasktok.recipe.result import Build, BuildFailed
+
+    if wrong := [name for name in (recipe, *names) if not isinstance(name, str | os.PathLike)]:
+        raise CallError(f"Expected a recipe's path and then names of its datasets, and got {wrong[0]!r:.80}.")
+    with console_logging():
+        client, given = _client(client, options)
+        result = launch(Request(read_recipe(recipe, given), names, dry_run, locked, overwrite), client, storage_options)
+    if isinstance(result, Build) and not result:
+        (failure := BuildFailed(str(result))).build = result
+        raise failure
+    return result  # type: ignore[return-value]
 
 
 def _columns_of(datasets: Sequence[Any]) -> dict[str, Any]:
@@ -286,11 +324,13 @@ def info(
     tokenizer: str | None = None,
     weights: Sequence[float] | None = None,
     train_tokens: int | str | None = None,
+    card: bool = False,
     storage_options: StorageOptions = None,
-) -> "Info | Blend":
+) -> "Info | Blend | Card":
     """A dataset's counts and lengths, how it was made, and the lines to paste into a trainer's config.
 
     Of several datasets, a blend: each one's share, by its tokens or by `weights`, and its epochs in `train_tokens`.
+    With `card`, a data card in Markdown.
 
         dasktok.info("out/web", "out/books", weights=[3, 1], train_tokens="100B")
     """
@@ -304,6 +344,12 @@ def info(
     with accessing(storage_options, names):
         if not (locations := [_locate(name, tokenizer) for name in names]):
             raise UsageError("Name at least one dataset.")
+        if card:
+            from dasktok.dataset.card import card_of
+
+            if locations[1:] or weights is not None or train_tokens is not None:
+                raise UsageError("--card describes one dataset, and not a blend.")
+            return card_of(Location.of(locations[0].prefix, locations[0].needs_manifest("origin")))
         if locations[1:] or weights is not None or train_tokens is not None:
             return blend([location.part(column) for location in locations], weights, train_tokens)
         part = locations[0].part(column)

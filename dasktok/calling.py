@@ -57,7 +57,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
             with spelling(for_python):
                 return function(*arguments, **keywords)
         except KeyboardInterrupt as interrupt:
-            if function.__name__ in ("tokenize", "merge", "stage"):
+            if function.__name__ in ("tokenize", "merge", "stage", "build"):
                 explain_interrupt(interrupt, KEPT)
             raise
 

@@ -9,14 +9,15 @@ Each stage turns one set of shards in the store into another.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import dask.bag as db
 from dask.delayed import Delayed
 
 from dasktok.clusters.tasks import delayed_task
+from dasktok.formats.manifest import Provenance
 from dasktok.options import Job
 from dasktok.stages.append import Append
 from dasktok.stages.base import FirstStage, Graphs, MiddleStage, Runtime, Stage, chained
@@ -64,6 +65,12 @@ GRAPHS = Graphs(tokenize_graph, merge_graph)
 class Pipeline:
     first: FirstStage
     middle: Sequence[MiddleStage]
+    # A build adds to the manifest what it will need to know later.
+    annotate: Callable[[Provenance, Runtime], Provenance] = lambda provenance, _: provenance
+
+    @classmethod
+    def after(cls, first: Tokenize, job: Job | None = None) -> Self:
+        return cls(first, _middle(job or first.prepared.job))
 
     @property
     def last(self) -> Write:
@@ -104,13 +111,13 @@ class Pipeline:
                     after.check_sides(stage.name, shards)
                 shards = after.with_ledger_entry(stage.name, shards, changes)
             runtime.tracker.ahead = ()
+            shards = dataclasses.replace(shards, provenance=self.annotate(shards.provenance, runtime))
             return shards, self.last.run(shards, runtime, fingerprint, mover)
 
 
 def pipeline_of(job: Job, python_input: Any = None, loading: Loading | None = None) -> Pipeline:
     if not job.datasets:
-        first = Append.of(job, python_input, loading) or Tokenize(Prepared(job, python_input, loading))
-        return Pipeline(first, _middle(first.prepared.job))
+        return Pipeline.after(Append.of(job, python_input, loading) or Tokenize(Prepared(job, python_input, loading)))
     load = Load(job, job.datasets, next(iter(_middle(job.replace(too_long="drop"))), None))
     load.announce()
     middle = _middle(load.job)

@@ -12,6 +12,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"api"},
+    {"recipe"},
     {"calling", "run"},
     {"pipeline"},
     {"stages"},

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 
 from dasktok.dataset.inspect import stream_examples
-from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
+from dasktok.options import BUILD_OPTIONS, FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, groups, option
 from dasktok.options.job import MERGE_INPUT
 
 HEAD = '''"""The public functions' keywords, for editors. `make docs` writes this file from `groups.py`."""
@@ -64,6 +64,7 @@ def source() -> str:
         _typed_dict("_RunKeywords", after(shared, *FIND_OPTIONS), "ClusterKeywords"),
         _typed_dict("MergeKeywords", after(MERGE_OPTIONS, *shared), "_RunKeywords"),
         _typed_dict("JobKeywords", after(TOKENIZE_OPTIONS, *shared), "_RunKeywords"),
+        _typed_dict("BuildKeywords", after(BUILD_OPTIONS, *FIND_OPTIONS), "ClusterKeywords"),
         _typed_dict("InspectKeywords", inspecting),
     ]
     return "\n\n\n".join([HEAD, *classes])

@@ -1,6 +1,6 @@
-"""`run_datatrove.py INPUT_FOLDER OUTPUT_FOLDER TOKENIZER_JSON [dedup | minhash SEED]`
+"""`run_datatrove.py INPUT_FOLDER OUTPUT_FOLDER TOKENIZER_JSON [dedup | minhash SEED [numbers]]`
 
-It runs one task for each file, adds the EOS, and does not shuffle.
+It runs one task for each file, adds the EOS, and does not shuffle. With `numbers`, MinHash does not turn them into 0.
 """
 
 import os
@@ -28,8 +28,9 @@ if __name__ == "__main__":
     if dedup[:1] == ["minhash"]:
         from datatrove.pipeline.dedup import minhash
         from datatrove.pipeline.writers import JsonlWriter
+        from datatrove.utils.text import TextNormConfig
 
-        config = minhash.MinhashConfig(seed=int(dedup[1]))
+        config = minhash.MinhashConfig(seed=int(dedup[1]), norm_config=TextNormConfig(norm_numbers=not dedup[2:]))
         run("sign", JsonlReader(source), minhash.MinhashDedupSignature(f"{target}/signatures", config))
         buckets = minhash.MinhashDedupBuckets(f"{target}/signatures", f"{target}/buckets", config=config)
         run("buckets", buckets, tasks=config.num_buckets)

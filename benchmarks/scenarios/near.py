@@ -16,9 +16,9 @@ from benchmarks.scenarios.peers import DATATROVE, PART_BYTES, SCRIPTS, against_s
 SHORT_DOCUMENTS, COPIES = 20_000_000, 1_000_000
 
 
-def _datatrove(bench: Bench, source: Path, seed: int = 1) -> tuple[float, Path]:
+def _datatrove(bench: Bench, source: Path, seed: int = 1, *more: str) -> tuple[float, Path]:
     python, output = peer_python("datatrove", DATATROVE), bench.new_folder()
-    command = [python, SCRIPTS / "run_datatrove.py", source, output, bench.tokenizer_json, "minhash", seed]
+    command = [python, SCRIPTS / "run_datatrove.py", source, output, bench.tokenizer_json, "minhash", seed, *more]
     return measure(command).seconds, output
 
 
@@ -38,10 +38,12 @@ def agreement(bench: Bench) -> Iterator[Finding]:
     folder = split(related, bench.new_folder(), WORKERS)
     data = dasktok.open(bench.run(folder, "--near-dedup", "--id-column", "id").prefix)
     ours = _ids(files_of(folder)) - set(map(data.row_id, range(len(data))))
-    one, two = (_ids(files_of(_datatrove(bench, folder, seed)[1] / "removed")) for seed in (1, 2))
-    yield Finding("dropped by dasktok, and by datatrove's two seeds", f"{len(ours):,}; {len(one):,} and {len(two):,}")
-    yield Finding("the two seeds agree", f"{len(one & two) / len(one | two):.1%}")
-    yield Spread((len(ours & own) / len(ours | own) for own in (one, two)), "{:.1%}").shown("dasktok agrees with them")
+    yield Finding("dropped by dasktok", f"{len(ours):,}")
+    for name, more in {"datatrove": (), "datatrove, with numbers left as they are": ("numbers",)}.items():
+        one, two = (_ids(files_of(_datatrove(bench, folder, seed, *more)[1] / "removed")) for seed in (1, 2))
+        yield Finding(f"dropped by {name}, two seeds", f"{len(one):,} and {len(two):,}")
+        yield Finding("  the two seeds agree", f"{len(one & two) / len(one | two):.1%}")
+        yield Spread((len(ours & own) / len(ours | own) for own in (one, two)), "{:.1%}").shown("  dasktok agrees")
 
 
 def _ids(files: list[Path]) -> set[str]:

@@ -34,6 +34,21 @@ def merge(given: dict[str, Any]) -> int:
     return _lead_or_serve(job, lambda client: launch.run(job, client))
 
 
+def build(given: dict[str, Any]) -> int:
+    from dasktok.cli.head_start import head_start
+    from dasktok.core.process import SrunStep
+    from dasktok.recipe.recipe import read_recipe
+
+    path, *asked = (given.pop(name) for name in ("recipe", "names", "dry_run", "locked", "overwrite"))
+    recipe, step = read_recipe(path, given), SrunStep.here()
+    first = recipe.needed_for(asked[0])[0].job
+    with contextlib.nullcontext() if first.datasets or (step and step.rank) else head_start(first) as loading:
+        from dasktok.recipe.build import Request
+        from dasktok.recipe.launch import launch
+
+        return _lead_or_serve(recipe.running, lambda client: launch(Request(recipe, *asked), client, None, loading))
+
+
 def _lead_or_serve(job: Job, run: Callable[[Any], Any]) -> int:
     """Under srun, the first task runs the job, and the others are its workers."""
     from dasktok.clusters.srun import leading, serve
@@ -46,7 +61,8 @@ def _lead_or_serve(job: Job, run: Callable[[Any], Any]) -> int:
             serve(step, job.cluster.interface)
     else:
         with leading(as_one_cluster, job.cluster.interface) if as_one_cluster else contextlib.nullcontext() as client:
-            _print(run(client), job.display.json)
+            _print(result := run(client), job.display.json)
+            return 0 if result else 1
     return 0
 
 

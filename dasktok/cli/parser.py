@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasktok.cli import commands, megatron
-from dasktok.options import FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS
+from dasktok.options import BUILD_OPTIONS, FIND_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS
 from dasktok.options.option import Option, as_flag, suggestion, switch
 from dasktok.version import __version__
 
@@ -72,6 +72,17 @@ def _merge_flags(parser: argparse.ArgumentParser) -> None:
     _option_flags(parser, [OPTIONS[name] for name in MERGE_OPTIONS])
 
 
+def _build_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", help="a YAML file with sources and mixes")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="make these datasets, and those that they need (all)")
+    parser.add_argument("--dry-run", action="store_true", help="say what would be built and why, and write nothing")
+    parser.add_argument("--locked", action="store_true", help="build the lock file's versions, and check its checksums")
+    replacing = "also replace a dataset that the recipe did not build, or that has lost an input file"
+    parser.add_argument("--overwrite", action="store_true", help=replacing)
+    _option_flags(parser, [OPTIONS[name] for name in BUILD_OPTIONS])
+    parser.epilog = "Only the recipe decides the data. " + PRECEDENCE.replace("Each flag", "Each flag below")
+
+
 def _option_flags(parser: argparse.ArgumentParser, options: Sequence[Option]) -> None:
     titles = {option.group: "tokenizer" if option.group == "text" else option.group for option in options}
     groups = {group: parser.add_argument_group(title) for group, title in titles.items()}
@@ -110,6 +121,7 @@ def _info_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", nargs="+", metavar="DATASET", help=f"{DATASET}; several make a blend")
     parser.add_argument("--weights", nargs="+", metavar="W", help="a weight for each dataset of a blend (their tokens)")
     parser.add_argument("--train-tokens", metavar="N", help="a budget such as 100B, for the epochs that each gets")
+    parser.add_argument("--card", action="store_true", help="print a data card, in Markdown")
     parser.add_argument("--tokenizer", metavar="NAME", help="the tokenizer of another tool's .npy that has no .csv.gz")
     parser.add_argument("--column", metavar="NAME", help="the column to read, if there are several (the first)")
     _json_flag(parser)
@@ -189,6 +201,12 @@ COMMANDS = {
         _merge_flags,
         commands.merge,
     ),
+    "build": Command(
+        "make the datasets of a recipe that are missing or stale",
+        "RECIPE [NAME...] [options]",
+        _build_flags,
+        commands.build,
+    ),
     "info": Command(
         "say what a dataset holds and how it was made, or blend several",
         "DATASET...",
@@ -247,7 +265,9 @@ def parse(arguments: Sequence[str]) -> tuple[Handler, dict[str, Any]]:
     given, unknown = parser.parse_known_args(arguments[1:] if name else arguments)
     # argparse settles an optional positional argument as absent once a flag comes before it.
     words = unknown[1:] if unknown[:1] == ["--"] else [word for word in unknown if not word.startswith("-")]
-    if getattr(given, "phrase", "") is None and len(words) == 1 and unknown in (words, ["--", *words]):
+    if unknown in (words, ["--", *words]) and name == "build":
+        given.names, unknown = [*given.names, *words], []
+    elif unknown in (words, ["--", *words]) and len(words) == 1 and getattr(given, "phrase", "") is None:
         given.phrase, unknown = words[0], []
     if unknown:
         flag = unknown[0].partition("=")[0]

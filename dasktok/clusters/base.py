@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -76,6 +77,7 @@ class Cluster:
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
+        self._starting = threading.Lock()  # the runs of a build ask for workers side by side
         self._looked = self._had_workers = self._complained = time.monotonic()
         # For each run in progress, a function that gives its unfit workers' addresses, and what is wrong with each.
         self.inspections: list[Callable[[], dict[str, str]]] = []

@@ -257,16 +257,20 @@ class BatchCluster(Cluster):
 
     def request(self, tasks: int) -> None:
         allow_open_files(min(tasks, self.size))
-        if not self._cluster:
-            self._start()
-        self._cluster.forgive()
-        self._want(max(1, tasks))
+        with self._starting:
+            is_idle = not self._cluster or not self._unfinished
+            if not self._cluster:
+                self._start()
+        if is_idle:
+            self._cluster.forgive()
+        self._want(max(1, tasks) + sum(self._unfinished.copy().values()))
 
     def expect(self, stage: str, tasks: int) -> None:
         self._unfinished[stage] = tasks
         if not tasks:
             del self._unfinished[stage]
-        self._want(sum(self._unfinished.copy().values()))
+        if self._cluster:
+            self._want(sum(self._unfinished.copy().values()))
 
     def _want(self, tasks: int) -> None:
         self._cluster.wanted = -(-min(tasks, self.size) // self._processes) or None

@@ -62,8 +62,11 @@ class Local(Cluster):
         return f"local, {counted(self.size, 'worker')}"
 
     def warm_up(self) -> None:
-        if self._cluster is not None:
-            return
+        with self._starting:
+            if self._cluster is None:
+                self._start()
+
+    def _start(self) -> None:
         # A spawned worker would import the user's script, and so run the job again, unless its name is `__main__`.
         main = sys.modules["__main__"]
         self._cleanup.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))

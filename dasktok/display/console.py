@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from dasktok.display.scope import LOGGER, attached, current_run, spelt_record
+from dasktok.display.scope import LOGGER, attached, current_run, current_scope, spelt_record
 from dasktok.errors import continued
 
 _LABEL = re.compile(r"[A-Z][a-z]+  +")
@@ -33,7 +33,8 @@ def diverted(run_id: str, receive: Callable[[int, str], None]) -> Iterator[None]
 
 
 def _receivers() -> list[Callable[[int, str], None]]:
-    run_id, diversions = current_run(), _diversions.copy()
+    scope, diversions = current_scope(), _diversions.copy()
+    run_id = scope and (scope.build_id or scope.run_id)
     if run_id is None and threading.current_thread() is not threading.main_thread():
         return list(diversions.values())  # a kept cluster's watch, say, which serves every run
     return [diversions[run_id]] if run_id in diversions else []
@@ -65,7 +66,10 @@ class ConsoleHandler(logging.Handler):
         self.warned: set[tuple[str | None, str]] = set()  # by run
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """A run gives each warning once."""
+        """A run gives each warning once. In a build, a run's own information would be noise."""
+        is_information = record.levelno < logging.WARNING and not getattr(record, "verbatim", False)
+        if is_information and (scope := current_scope()) and scope.dataset:
+            return False
         if record.levelno == logging.WARNING:
             if (warning := (current_run(), record.getMessage())) in self.warned:
                 return False
@@ -74,6 +78,8 @@ class ConsoleHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = continued(spelt_record(record, self.format(record)))
+        if (scope := current_scope()) and scope.dataset:
+            message = f"{scope.dataset}: {message}"
         level = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         if receivers := _receivers():
             for receive in receivers:

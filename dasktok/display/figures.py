@@ -95,6 +95,7 @@ class Progress:
     idle_seconds: float = 0.0  # since the last sign of work
     seconds_ahead: float = 0.0  # an estimate of the stages that have not begun
     quiet_workers: int = 0  # workers that have a task and show no sign of work
+    datasets: tuple["DatasetRow", ...] = ()  # of a build
 
     @property
     def in_bytes(self) -> bool:
@@ -108,6 +109,17 @@ class Progress:
     def seconds_left(self) -> float | None:
         """The time left in the whole run: this stage at its current rate, and then the stages ahead."""
         return max(0, self.total - self.done) / self.rate + self.seconds_ahead if self.rate else None
+
+
+@dataclass(frozen=True)
+class DatasetRow:
+    """A dataset of a build: fresh, waiting, running, built, failed or skipped, and in a dry run also stale."""
+
+    name: str
+    state: str
+    reason: str | None  # why it is built, or skipped
+    error: str | None = None
+    now: Progress | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any
 from dasktok.core.units import counted
 from dasktok.display.events import announce, subscribed
 from dasktok.display.ranks import Rank, Ranks, is_shown
-from dasktok.display.scope import LOGGER, attached, current_run, spelt_record, start_thread
+from dasktok.display.scope import LOGGER, attached, current_run, current_scope, spelt_record, start_thread
 from dasktok.display.tracker import Tracker
 from dasktok.errors import StoreError, continued
 
@@ -53,7 +53,7 @@ class LogFiles(logging.Handler):
     def __init__(self, folder: str) -> None:
         super().__init__()
         run_id = current_run()
-        self.addFilter(lambda _: current_run() in (None, run_id))
+        self.addFilter(lambda _: not (scope := current_scope()) or run_id in (scope.run_id, scope.build_id))
         self._folder = Path(folder).expanduser()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

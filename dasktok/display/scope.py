@@ -21,6 +21,8 @@ _as_found = (logging.NOTSET, True)
 class Scope:
     run_id: str
     cancelled: threading.Event = field(default_factory=threading.Event)
+    dataset: str | None = None  # these two: if the run is part of a build
+    build_id: str | None = None
 
 
 _current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("dasktok_scope", default=None)
@@ -61,6 +63,10 @@ def spelt_record(record: logging.LogRecord, text: str) -> str:
 
 def current_run() -> str | None:
     return scope.run_id if (scope := _current.get()) else None
+
+
+def current_scope() -> Scope | None:
+    return _current.get()
 
 
 def raise_if_cancelled() -> None:

@@ -14,6 +14,7 @@ from dasktok.core.markup import render, shell_quoted
 from dasktok.core.units import readable_count, readable_size, readable_time
 from dasktok.display.console import diverted
 from dasktok.display.figures import RunState, WorkerActivity
+from dasktok.display.terminal import figures_of_dataset
 from dasktok.display.tracker import Tracker
 
 MOST_ROWS = 64
@@ -27,9 +28,11 @@ def summary(run: RunState) -> str:
     share = 1.0 if run.status == "finished" else run.now.share
     is_reading = run.now.unit == "input" and run.now.total
     reused = min(share, run.input.reused / run.now.total) if is_reading else 0.0
-    return render(
-        "summary.html", run=run, share=share, prefix=shell_quoted(run.title), reused=reused, figures=_figures(run)
-    )
+    prefix = "" if run.now.datasets else shell_quoted(run.title)
+    html = render("summary.html", run=run, share=share, prefix=prefix, reused=reused, figures=_figures(run))
+    if rows := run.now.datasets:
+        html += render("datasets.html", rows=rows, width=max(len(row.name) for row in rows), figures=figures_of_dataset)
+    return html
 
 
 def details(run: RunState) -> str:
@@ -71,6 +74,8 @@ def _figures(run: RunState) -> dict[str, str]:
         # While they move, the last digits are noise.
         count = "{:,}".format if run.status == "finished" else readable_count
         figures = {"documents": count(now.documents), "tokens": count(now.tokens)}
+    if now.datasets:
+        return figures | {"datasets done": f"{now.done:,} of {now.total:,}", "elapsed": readable_time(now.seconds)}
     if run.input.rate:
         figures[f"in {run.input.stage}"] = f"{readable_size(run.input.rate)}/s"
     elif is_running:

@@ -18,6 +18,7 @@ ENDING = ".manifest.json"
 TOKENIZER_ENDING = ".tokenizer.json.gz"
 SKIPPED_ENDING = ".skipped.jsonl"
 DROPPED_ENDING = ".dropped.jsonl"
+CARD_ENDING = ".card.md"  # a build writes it after the manifest
 LIST_ENDINGS = SKIPPED_ENDING, DROPPED_ENDING
 UNMATCHED_ENDING = ".unmatched.txt"  # the ids of `--drop-ids` that no row has
 # For `--append`: the MinHash of every document that was compared, and the hash of each one dropped after `--dedup`.
@@ -42,6 +43,7 @@ class Input:
     marks: tuple[tuple[int, int], ...] = ()  # a few (byte, rows before it), at which reading can begin
     row_range: tuple[int, int] | None = None  # the start and stop of a slice; `rows` counts only those within it
     options: tuple[tuple[str, str], ...] = ()  # how its dataset says to read it
+    crc32: str | None = None  # a build takes it of a file on a disk, whose version does not survive a copy
 
     @property
     def first_row(self) -> int:
@@ -151,6 +153,17 @@ class Merged:
     epochs: float | None = None
     options: dict[str, Any] | None = None  # those that made it, without the defaults
     link: Link | None = None
+
+
+@dataclass(frozen=True)
+class Built:
+    """Which recipe built the dataset, and from what."""
+
+    recipe: Link
+    name: str
+    key: str  # a hash of all that the dataset depends on
+    options: dict[str, Any]  # as the recipe gave them
+    needs: dict[str, str]  # a hash of each other dataset, benchmark or list that it read
 
 
 @dataclass(frozen=True)
@@ -278,6 +291,7 @@ class Provenance:
     benchmarks: tuple[Overlap, ...] = ()
     near_duplicates: NearDuplicates | None = None
     listed: Listed | None = None
+    built: Built | None = None
     draws: tuple[DrawEnd, ...] = ()  # in a mix, the first are those of `merged`
     inputs: tuple[Input, ...]
 
@@ -385,7 +399,11 @@ def files_of(prefix: str) -> set[str]:
         listed = msgspec.json.decode(store_for(prefix).read(prefix + ENDING), type=_Files)
     except (StoreError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return set()
-    return {prefix + ENDING, *(f"{prefix.rpartition('/')[0]}/{file.name}" for file in listed.files)}
+    return {
+        prefix + ENDING,
+        prefix + CARD_ENDING,
+        *(f"{prefix.rpartition('/')[0]}/{file.name}" for file in listed.files),
+    }
 
 
 def _contradicted(manifest: Manifest) -> str | None:

@@ -12,6 +12,7 @@ from dasktok.options.groups import (
     TextOptions,
 )
 from dasktok.options.job import (
+    BUILD_OPTIONS,
     CLUSTER_OPTIONS,
     FIND_OPTIONS,
     MERGE_OPTIONS,
@@ -26,6 +27,7 @@ from dasktok.options.job import (
 from dasktok.options.option import as_flag, as_flags, suggestion
 
 __all__ = [
+    "BUILD_OPTIONS",
     "CLUSTER_OPTIONS",
     "FIND_OPTIONS",
     "MERGE_OPTIONS",

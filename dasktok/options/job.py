@@ -44,6 +44,8 @@ _OPTIONS = (Option.of(group, field) for group, kind in GROUPS.items() for field 
 OPTIONS = {option.name: option for option in _OPTIONS}
 CLUSTER_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group == "cluster")
 FIND_OPTIONS = tuple(name for name in CLUSTER_OPTIONS if name not in ("detach", "partition_size"))
+# What a build takes from flags, variables and `dasktok.yaml`. None of these changes the data.
+BUILD_OPTIONS = (*(name for name, each in OPTIONS.items() if each.group in ("cluster", "display")), "stage_dir")
 TOKENIZE_OPTIONS = tuple(name for name, each in OPTIONS.items() if each.group != "mix")
 # The options with which a merge cuts, drops or repeats documents.
 MERGE_STEPS = (
@@ -61,7 +63,7 @@ CONFIG_VARIABLE = "DASKTOK_CONFIG"
 REQUIRED = ("input", "tokenizer", "output_prefix")
 MERGE_INPUT = ("format", "tokenizer", "columns", "tokenizer_from")  # unless given, the datasets decide them
 PACKING = {"mds": "concat", "megatron-bridge": "fit"}  # their trainers take each row as it is
-_BY_NAME = {name: option for option in OPTIONS.values() for name in (option.name, *option.aliases)}
+BY_NAME = {name: option for option in OPTIONS.values() for name in (option.name, *option.aliases)}
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ def refuse_conflicts(job: Job) -> None:
             raise UsageError(message)
 
 
-def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
+def without_effect(job: Job, has_cluster: bool, among: Collection[str] = OPTIONS) -> Iterator[str]:
     """A warning for each given option that has no effect. The job must have its format's defaults filled in."""
     kind, detach = None if has_cluster else job.cluster.kind, job.cluster.detach
     submits = detach or kind in ("slurm", "pbs", "lsf", "sge")
@@ -176,16 +178,19 @@ def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
     }
     given = changed_options(job.values())
     for when, (is_met, names) in conditions.items():
-        if not is_met and (idle := [as_flag(name) for name in names if name in given]):
+        if not is_met and (idle := [as_flag(name) for name in names if name in given and name in among]):
             yield f"{' and '.join(idle)} {'have' if idle[1:] else 'has'} no effect {when}."
 
 
 def make_job(
-    given: Mapping[str, Any], needed: Sequence[str] = REQUIRED, used: Collection[str] = TOKENIZE_OPTIONS
+    given: Mapping[str, Any],
+    needed: Sequence[str] = REQUIRED,
+    used: Collection[str] = TOKENIZE_OPTIONS,
+    fallback: Mapping[str, Any] | None = None,
 ) -> Job:
     """The Job for these flags or keywords. `config` names the settings file; None counts as not given.
 
-    A variable or the file has a say only in the options that are `used`.
+    A variable or the file has a say only in the options that are `used`. After them come the values of `fallback`.
     """
     given = dict(given)
     config = given.pop("config", None) or os.environ.get(CONFIG_VARIABLE)
@@ -199,17 +204,27 @@ def make_job(
         if taken:
             settings.append(f"from {source}: {' '.join(itertools.starmap(as_flags, without_secrets(taken).items()))}")
         values |= taken
+    job = job_of({**(fallback or {}), **values}, settings)
+    if missing := list(map(as_flag, missing_options(job, needed))):
+        raise UsageError(f"Missing {', '.join(missing)}. Give each as a flag, a variable or a key of dasktok.yaml.")
+    return job
+
+
+def job_of(values: Mapping[str, Any], settings: Iterable[str] = ()) -> Job:
+    """The Job for values that have been read, with the defaults that follow from them."""
+    values = dict(values)
     if values.get("chat"):
         values.setdefault("format", "parquet")
     if values.get("max_length") and values.get("format") in PACKING:
         values.setdefault("pack", PACKING[values["format"]])
-    job = Job.of(values, settings=settings)
+    refuse_conflicts(job := Job.of(values, settings=settings))
+    return job
+
+
+def missing_options(job: Job, needed: Sequence[str] = REQUIRED) -> list[str]:
     stands_for = {"tokenizer": TOKENIZER_TYPES[job.text.tokenizer_type or "HuggingFaceTokenizer"]}
     names, values = [name for each in (*needed, "columns") for name in stands_for.get(each, [each])], job.values()
-    if missing := [as_flag(name) for name in names if not values[name]]:
-        raise UsageError(f"Missing {', '.join(missing)}. Give each as a flag, a variable or a key of dasktok.yaml.")
-    refuse_conflicts(job)
-    return job
+    return [name for name in names if not values[name]]
 
 
 def make_merge_job(datasets: Any, given: Mapping[str, Any]) -> Job:
@@ -218,13 +233,17 @@ def make_merge_job(datasets: Any, given: Mapping[str, Any]) -> Job:
         raise UsageError(f"A merge has no option {stray[0]}.{suggestion(stray[0], (*MERGE_OPTIONS, *own, 'config'))}")
     if not (names := OPTIONS["input"].value(datasets, "A dataset")):
         raise UsageError("Name at least one dataset.")
-    job = make_job(given, ["output_prefix"], MERGE_OPTIONS)
+    return merge_job_of(names, make_job(given, ["output_prefix"], MERGE_OPTIONS), given)
+
+
+def merge_job_of(names: tuple[str, ...], job: Job, given: Mapping[str, Any]) -> Job:
+    """Make `job` a merge of these datasets. They decide each option of MERGE_INPUT that is not `given`."""
     if (count := len(job.mix.weights)) not in (0, len(names)):
         raise UsageError(f"--weights gives {count} for {counted(len(names), 'dataset')}. Give one for each, in order.")
     if (count := len(job.mix.max_epochs)) not in (0, 1, len(names)):
         raise UsageError(f"--max-epochs gives {count} for {counted(len(names), 'dataset')}. Give one, or one for each.")
     values = job.values()
-    format, tokenizer, columns, source = (None if given.get(name) is None else values[name] for name in own)
+    format, tokenizer, columns, source = (None if given.get(name) is None else values[name] for name in MERGE_INPUT)
     datasets = DatasetOptions(names, format, tokenizer, columns or (), source)
     return Job.of({name: values[name] for name in MERGE_OPTIONS}, datasets, job.settings)
 
@@ -246,16 +265,16 @@ def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
 def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for name, raw in given.items():
-        if name not in _BY_NAME:
-            raise UsageError(f"There is no option {name}.{suggestion(name, _BY_NAME)}")
+        if name not in BY_NAME:
+            raise UsageError(f"There is no option {name}.{suggestion(name, BY_NAME)}")
         if raw is not None:
-            option = _BY_NAME[name]
+            option = BY_NAME[name]
             values[option.name] = option.value(raw, option.flag)
     return values
 
 
 def _from_variables(environment: Mapping[str, str]) -> dict[str, Any]:
-    known = {f"DASKTOK_{name.upper()}": option for name, option in _BY_NAME.items()}
+    known = {f"DASKTOK_{name.upper()}": option for name, option in BY_NAME.items()}
     values = {}
     if raw := environment.get("LOG_FILTER_TYPE"):  # OLMo's name
         values["log_filter"] = OPTIONS["log_filter"].value(raw, "LOG_FILTER_TYPE")
@@ -264,7 +283,7 @@ def _from_variables(environment: Mapping[str, str]) -> dict[str, Any]:
             continue
         option = known.get(variable)
         if option is None:
-            near = suggestion(variable.removeprefix("DASKTOK_"), map(str.upper, _BY_NAME))
+            near = suggestion(variable.removeprefix("DASKTOK_"), map(str.upper, BY_NAME))
             log.warning("%s is not an option, and is ignored.%s", variable, near.replace("mean ", "mean DASKTOK_"))
         elif option.explicit:
             log.warning("%s is ignored: give %s on the command line.", variable, option.flag)
@@ -288,9 +307,9 @@ def _from_file(config: str | os.PathLike[str] | None) -> dict[str, Any]:
     values = {}
     for key, raw in read_yaml(path).items():
         name = str(key).lstrip("-").replace("-", "_")
-        if name not in _BY_NAME:
-            raise UsageError(f"{path} has the key {key}, which is not an option.{suggestion(name, _BY_NAME)}")
-        option = _BY_NAME[name]
+        if name not in BY_NAME:
+            raise UsageError(f"{path} has the key {key}, which is not an option.{suggestion(name, BY_NAME)}")
+        option = BY_NAME[name]
         if option.explicit:
             log.warning("%s in %s is ignored: give %s on the command line.", key, path, option.flag)
         elif raw is not None:

@@ -109,6 +109,16 @@ class JobKeywords(_RunKeywords, total=False):
     detach: bool | None
 
 
+class BuildKeywords(ClusterKeywords, total=False):
+    detach: bool | None
+    partition_size: int | str | None
+    log_interval: float | None
+    log_filter: str | None
+    log_dir: Name | None
+    json: bool | None
+    stage_dir: Name | None
+
+
 class InspectKeywords(TypedDict, total=False):
     mount: Iterable[tuple[Any, Any]] | Mapping[Any, Any] | None
     tokenizer: str | None

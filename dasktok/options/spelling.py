@@ -8,12 +8,12 @@ left alone. A test passes every message of the package through `for_python`, and
 import re
 
 from dasktok.core.markup import python_quoted
-from dasktok.options.job import OPTIONS
+from dasktok.options.job import BUILD_OPTIONS, OPTIONS
 from dasktok.options.keywords import InspectKeywords
 from dasktok.options.option import switch
 
 _SWITCHES = {name for name, option in OPTIONS.items() if option.read is switch}
-_SWITCHES |= {"against_source", "each_token", "sources", "no_data_indices"}
+_SWITCHES |= {"against_source", "each_token", "sources", "no_data_indices", "card", "dry_run", "locked"}
 _KEYWORDS = {
     *OPTIONS,
     *_SWITCHES,
@@ -54,6 +54,22 @@ def for_python(message: str) -> str:
     'Add overwrite=True or format="olmo", or choose another `output_prefix`.'
     """
     return _ADVICE.sub(_respelt, message)
+
+
+def for_recipe(message: str) -> str:
+    """
+    >>> for_recipe("Add --on-bad-row skip, or --overwrite.")
+    'Add `on_bad_row: skip`, or --overwrite.'
+    """
+
+    def respelt(found: re.Match[str]) -> str:
+        name, rest = (found["flag"] or "").replace("-", "_"), found["value"] or ""
+        if name not in OPTIONS or name in (*BUILD_OPTIONS, "overwrite"):
+            return found[0]
+        value = _literal(name, found["word"]) if rest and name not in _SWITCHES else None
+        return f"`{name}: {value.strip(chr(34))}`" if value else f"`{name}`{rest}"
+
+    return _ADVICE.sub(respelt, message)
 
 
 def comments_for_python(trainer_lines: str) -> str:

@@ -7,7 +7,8 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -59,16 +60,19 @@ def forecast_job(job: Job, client: Any = None, python_input: Any = None) -> Fore
     job.log_settings()
     pipeline, workspace = pipeline_of(job, python_input), Workspace.at(job.output.prefix)
     warn_of_oddities(job, pipeline, workspace, client)
-    first = cast(Tokenize, pipeline.first)
-    output, shards = identities(pipeline, standing_manifest(workspace, overwrite=True))
-    with open_cluster(job.cluster, client) as cluster:
-        plan = saved_plan(workspace, shards.fingerprint) or new_plan(pipeline, workspace, shards, cluster.size)
-        workers, script = min(cluster.size, first.most_tasks(plan)), cluster.job_script()
+    output, _ = identities(pipeline, standing_manifest(workspace, overwrite=True))
     try:
         replaceable(workspace, output, pipeline.last.first_names(), job.output.overwrite)
     except DatasetError as clash:
         log.warning("%s", clash)
-    return forecast(first.prepared, plan, workers, script)
+    with open_cluster(job.cluster, client) as cluster:
+        return forecast_pipeline(cast(Tokenize, pipeline.first), cluster)
+
+
+def forecast_pipeline(first: Tokenize, cluster: Cluster) -> Forecast:
+    workspace = Workspace.at(first.output.prefix)
+    plan = saved_plan(workspace, first.identity.fingerprint) or new_plan(first, workspace, cluster.size)
+    return forecast(first.prepared, plan, min(cluster.size, first.most_tasks(plan)), cluster.job_script())
 
 
 def warn_of_oddities(job: Job, pipeline: Pipeline, workspace: Workspace, client: Any) -> None:
@@ -102,11 +106,24 @@ def _as_stored(output: Identity, standing: Manifest | None) -> Identity:
     return dataclasses.replace(output, fingerprint=standing.fingerprint)
 
 
-def new_plan(pipeline: Pipeline, workspace: Workspace, shards: Identity, workers: int) -> Plan:
-    for warning in other_plans(workspace, shards):
+def is_finished_by(pipeline: Pipeline, manifest: Manifest) -> bool:
+    return is_finished(Workspace.at(pipeline.first.output.prefix), manifest, identities(pipeline, manifest)[0])
+
+
+def new_plan(first: FirstStage, workspace: Workspace, workers: int) -> Plan:
+    for warning in other_plans(workspace, shards := first.identity):
         log.warning("%s", warning)
-    plan = pipeline.first.plan(workers)
-    return dataclasses.replace(plan, fingerprint=shards.fingerprint, description=shards.description)
+    return dataclasses.replace(first.plan(workers), fingerprint=shards.fingerprint, description=shards.description)
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What a run gets from its caller, which may be a build of several."""
+
+    cluster: Cluster
+    logs: LogFiles | None
+    dashboard: Callable[..., AbstractContextManager[None]] = on_dashboard
+    approve: Callable[[Manifest], None] = lambda _: None  # raises if the dataset may not be published
 
 
 def run_job(
@@ -114,26 +131,31 @@ def run_job(
 ) -> Report:
     with keeping_logs(job.display.log_dir) as logs, noting_warnings(tracker):
         job.log_settings()
-        pipeline, workspace = pipeline_of(job, python_input, loading), Workspace.at(job.output.prefix)
-        warn_of_oddities(job, pipeline, workspace, client)
+        pipeline = pipeline_of(job, python_input, loading)
+        warn_of_oddities(job, pipeline, Workspace.at(job.output.prefix), client)
         with open_cluster(job.cluster, client) as cluster:
-            manifest = standing_manifest(workspace, job.output.overwrite)
-            redoes = _redoes(job.output.overwrite, pipeline.first)
-            if not manifest or redoes:
-                cluster.warm_up()  # the workers start while the tokenizer loads
-            output, shards = identities(pipeline, manifest)
-            tracker.facts = _facts(job, pipeline)
-            is_done = manifest and not redoes and is_finished(workspace, manifest, output)
-            if manifest and is_done and not workspace.store.list(workspace.folder):
-                log.info("Output     %s is finished already", workspace.prefix)
-                if outdated := " and ".join(map(as_flag, manifest.outdated_options())):
-                    log.warning(OUTDATED, outdated)
-                counts = None
-            else:
-                pipeline.check()
-                holder = Holder.here(tracker.run_id, output.fingerprint, shards.fingerprint)
-                with holding(workspace, holder, tracker.progress) as lease:
-                    manifest, counts = _Run(job, pipeline, output, shards, lease, cluster, tracker, logs).finish()
+            return run_pipeline(job, pipeline, tracker, Hosting(cluster, logs))
+
+
+def run_pipeline(job: Job, pipeline: Pipeline, tracker: Tracker, hosting: Hosting) -> Report:
+    workspace = Workspace.at(job.output.prefix)
+    manifest = standing_manifest(workspace, job.output.overwrite)
+    redoes = _redoes(job.output.overwrite, pipeline.first)
+    if not manifest or redoes:
+        hosting.cluster.warm_up()  # the workers start while the tokenizer loads
+    output, shards = identities(pipeline, manifest)
+    tracker.facts = _facts(job, pipeline)
+    is_done = manifest and not redoes and is_finished(workspace, manifest, output)
+    if manifest and is_done and not workspace.store.list(workspace.folder):
+        log.info("Output     %s is finished already", workspace.prefix)
+        if outdated := " and ".join(map(as_flag, manifest.outdated_options())):
+            log.warning(OUTDATED, outdated)
+        counts = None
+    else:
+        pipeline.check()
+        holder = Holder.here(tracker.run_id, output.fingerprint, shards.fingerprint)
+        with holding(workspace, holder, tracker.progress) as lease:
+            manifest, counts = _Run(job, pipeline, output, shards, lease, hosting, tracker).finish()
     _settle(tracker, manifest)
     return make_report(workspace.prefix, manifest, counts, tracker.seconds, tracker.stage_seconds())
 
@@ -166,9 +188,12 @@ class _Run:
     output: Identity
     shards: Identity
     lease: Lease
-    cluster: Cluster
+    hosting: Hosting
     tracker: Tracker
-    logs: LogFiles | None
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.hosting.cluster
 
     def finish(self) -> Outcome:
         workspace, overwrite = self.lease.workspace, self.job.output.overwrite
@@ -188,12 +213,13 @@ class _Run:
         if plan and self.pipeline.first.adopts(plan):
             log.info("Resuming   the run in %s", workspace.folder)
         else:
-            plan = new_plan(self.pipeline, workspace, self.shards, self.cluster.size)
+            plan = new_plan(self.pipeline.first, workspace, self.cluster.size)
             (plan := dataclasses.replace(plan, overwrite=overwrite)).save(workspace)
         with self._cleaning_up(), self._with_cluster(plan) as runtime:
             with self._in_touch_with_workers():
                 shards, written = self._run_stages(plan, runtime)
             self.pipeline.first.check_unchanged()
+            self.hosting.approve(written.manifest)
             raise_if_cancelled()
             self.tracker.begin("publish", 0, "tasks")
             old = replaceable(workspace, self.output, [file.name for file in written.manifest.files], overwrite)
@@ -246,7 +272,7 @@ class _Run:
             cluster.request(self.pipeline.first.most_tasks(plan))
             tracker.queue_state = cluster.queue_state
             log.info("Cluster    %s; %s", cluster.describe(), counted(len(plan.cuts), "partition"))
-            with on_dashboard(cluster.client, tracker, cluster.dashboard, cluster.tunnel):
+            with self.hosting.dashboard(cluster.client, tracker, cluster.dashboard, cluster.tunnel):
                 yield Runtime(workspace, Executor(cluster, watchdog, self.lease.raise_if_lost), tracker, GRAPHS)
 
     @contextlib.contextmanager
@@ -257,8 +283,8 @@ class _Run:
         inputs = {file.url: file.size for file in on_disk[:: len(on_disk) // 8 + 1]}
         with (
             listening(client, self.tracker),
-            relaying(client, run_id, self.job.display.log_filter, self.logs),
-            plugged_in(client, RunPlugin(run_id, logging.DEBUG if self.logs else logging.INFO)),
+            relaying(client, run_id, self.job.display.log_filter, self.hosting.logs),
+            plugged_in(client, RunPlugin(run_id, logging.DEBUG if self.hosting.logs else logging.INFO)),
             checking_workers(self.cluster, WorkerCheck(run_id, self.lease.url, inputs)),
         ):
             yield

@@ -3,13 +3,16 @@
 import copy
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dasktok.dataset.dataset import Dataset
 from dasktok.dataset.find import Range
 from dasktok.display.tracker import Tracker
 from dasktok.options import ClusterOptions
 from dasktok.stores import Access, Settings, current_access
+
+if TYPE_CHECKING:
+    from dasktok.clusters import Cluster
 
 # What one core searches in about five seconds, by joining bytes and by decoding.
 QUICK_TOKENS, DECODED_TOKENS = 300_000_000, 15_000_000
@@ -41,24 +44,35 @@ def _shares(search: Search) -> int:
 def on_cluster(search: Search, options: ClusterOptions, client: Any, tracker: Tracker) -> Any:
     # A small search should not wait for Dask to be imported.
     from dasktok.clusters import open_cluster
-    from dasktok.clusters.base import plugged_in
-    from dasktok.clusters.executor import Executor
-    from dasktok.clusters.tasks import RunPlugin
-    from dasktok.clusters.watchdog import Watchdog
 
     with open_cluster(options, client) as cluster:
         # Each task loads the tokenizer, so there are only enough of them to keep the workers evenly busy.
         ranges = search.ranges(cluster.size * min(16, -(-_shares(search) // cluster.size) or 1))
         sent = search if cluster.is_private else search.with_datasets(_without_secrets)
-        watchdog = Watchdog(cluster, tracker, options.stall_timeout)
-        with watchdog.watching():
-            cluster.request(len(ranges))
-            tracker.begin("find", len(ranges), "tasks")
-            with plugged_in(cluster.client, RunPlugin(tracker.run_id, logging.WARNING)):
-                calls = [(sent, document_range) for document_range in ranges]
-                executor = Executor(cluster, watchdog, lambda: None)
-                (tallies,) = executor.call_groups("find", _tally, [calls], lambda *_: tracker.advance(1), heavy=True)
-    return search.found(tallies)
+        calls = [(sent, document_range) for document_range in ranges]
+        return search.found(mapped_on(cluster, "find", _tally, calls, options, tracker))
+
+
+def mapped_on(
+    cluster: "Cluster",
+    name: str,
+    task: Callable[..., Any],
+    calls: Sequence[tuple],
+    options: ClusterOptions,
+    tracker: Tracker,
+) -> list[Any]:
+    """Call `task` on the cluster with each tuple of arguments, outside any run."""
+    from dasktok.clusters.base import plugged_in
+    from dasktok.clusters.executor import Executor
+    from dasktok.clusters.tasks import RunPlugin
+    from dasktok.clusters.watchdog import Watchdog
+
+    with (watchdog := Watchdog(cluster, tracker, options.stall_timeout)).watching():
+        cluster.request(len(calls))
+        tracker.begin(name, len(calls), "tasks")
+        with plugged_in(cluster.client, RunPlugin(tracker.run_id, logging.WARNING)):
+            executor = Executor(cluster, watchdog, lambda: None)
+            return executor.call_groups(name, task, [calls], lambda *_: tracker.advance(1), heavy=True)[0]
 
 
 def _without_secrets(data: Dataset) -> Dataset:

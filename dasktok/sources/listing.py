@@ -15,7 +15,7 @@ from typing import Any
 
 from dasktok.core.ledger import Changes, StageCounts
 from dasktok.errors import InputError, StoreError
-from dasktok.formats.manifest import ENDING, SIDE_ENDINGS, TOKENIZER_ENDING, files_of
+from dasktok.formats.manifest import CARD_ENDING, ENDING, SIDE_ENDINGS, TOKENIZER_ENDING, files_of
 from dasktok.formats.output import ANY_ENDING, ANY_STEM
 from dasktok.options import as_flags
 from dasktok.sources.batches import ReadOptions
@@ -51,7 +51,7 @@ _WORK_FILE = re.compile(
 )
 # The names that output can have. They only tell where to look for a manifest that the listing does not hold.
 _AFTER_PREFIX = re.compile(
-    "|".join(map(re.escape, (*SIDE_ENDINGS, TOKENIZER_ENDING)))
+    "|".join(map(re.escape, (*SIDE_ENDINGS, CARD_ENDING, TOKENIZER_ENDING)))
     + rf"|({ANY_STEM.pattern})({'|'.join(map(re.escape, ANY_ENDING))})"
     + r"|(/\w+)?/(index\.json|meta\.pkl)|\.tokenizer/[^/]+"
 )

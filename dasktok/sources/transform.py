@@ -212,7 +212,7 @@ def imported(name: str) -> Iterator[Callable[..., Any]]:
     if not (module and colon and path):
         raise UsageError(f"--transform cannot be {name!r}: expected MODULE:FUNCTION, such as filters:keep_long.")
     file = Path(module).absolute() if module.endswith(".py") else None
-    folder = file.parent if file else Path.cwd()
+    folder, module = Path(module).absolute().parent, Path(module).name  # a recipe names its folder so
     with _own_modules(folder):
         sys.path.insert(0, str(folder))
         try:

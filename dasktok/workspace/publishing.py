@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dasktok.core.stored import Unreadable
 from dasktok.errors import DatasetError
-from dasktok.formats.manifest import ENDING, Manifest, beside, files_of, read_manifest
+from dasktok.formats.manifest import CARD_ENDING, ENDING, Manifest, beside, files_of, read_manifest
 from dasktok.stores import Join
 from dasktok.workspace.folder import Workspace, load_sealed, sealed
 from dasktok.workspace.lease import Lease
@@ -39,10 +39,12 @@ def standing_manifest(workspace: Workspace, overwrite: bool) -> Manifest | None:
 
 def is_finished(workspace: Workspace, manifest: Manifest, output: Identity) -> bool:
     """Whether the manifest is this job's, and every file that it lists is there with the right size."""
+    return manifest.fingerprint == output.fingerprint and has_its_files(workspace, manifest)
+
+
+def has_its_files(workspace: Workspace, manifest: Manifest) -> bool:
     entries = (workspace.store.stat(beside(workspace.prefix, file.name)) for file in manifest.files)
-    return manifest.fingerprint == output.fingerprint and all(
-        entry and entry.size == file.size for entry, file in zip(entries, manifest.files, strict=True)
-    )
+    return all(entry and entry.size == file.size for entry, file in zip(entries, manifest.files, strict=True))
 
 
 def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], overwrite: bool) -> list[str]:
@@ -65,6 +67,7 @@ def replaceable(workspace: Workspace, output: Identity, names: Sequence[str], ov
         )
     listed = [
         *(journal.names if journal else ()),
+        *([workspace.prefix.rpartition("/")[2] + CARD_ENDING] if manifest and manifest.built else ()),
         *(file.name for file in reversed(manifest.files if manifest else ())),
     ]
     # A manifest that was copied from another prefix still names that prefix's files.

@@ -120,9 +120,9 @@ def _is_masked(chat: ChatOptions, format: Format) -> bool:
     return chat.enabled and (format.holds_mask or chat.train_on != "all")
 
 
-def job_tokenizer(job: Job) -> TokenizerWithEngine:
+def job_tokenizer(job: Job, copy: str | None = None) -> TokenizerWithEngine:
     """Load the tokenizer without compiling the fast engine. Only the input's size tells whether that is worth it."""
-    copy = staged_tokenizer(job.input.stage_dir, job.text.tokenizer)
+    copy = copy or staged_tokenizer(job.input.stage_dir, job.text.tokenizer)
     options, format = job.text, job.output.format
     if job.chat.enabled:  # the template's special tokens are their ids, whatever a format does with a plain text's
         options = dataclasses.replace(options, special_tokens_as_text=False)

@@ -65,14 +65,25 @@ class EncodedBatch:
     effort: Effort = field(default_factory=Effort)
 
 
-@functools.lru_cache(maxsize=1)
+@dataclass(frozen=True)
+class _Wanted:
+    recipe: Recipe
+    engine: str
+    spec_url: str = field(compare=False)  # so the datasets of a build share an encoder
+
+
 def warm_encoder(spec_url: str, recipe: Recipe, engine: str) -> Encoder:
     """Build the encoder once in each process. Building is slow, and an engine speeds up as its word cache fills."""
-    spec = store_for(spec_url).read(spec_url)
-    if hashlib.sha256(spec).hexdigest() != recipe.fingerprint:
-        raise Damaged(f"{spec_url} is not the tokenizer that this run saved there.")
+    return _encoder(_Wanted(recipe, engine, spec_url))
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(wanted: _Wanted) -> Encoder:
+    spec = store_for(wanted.spec_url).read(wanted.spec_url)
+    if hashlib.sha256(spec).hexdigest() != wanted.recipe.fingerprint:
+        raise Damaged(f"{wanted.spec_url} is not the tokenizer that this run saved there.")
     with current_heartbeat().waiting():  # its imports may come from a cold shared file system
-        return Encoder(recipe, spec, engine)
+        return Encoder(wanted.recipe, spec, wanted.engine)
 
 
 def encode_chunks(config: TokenizeConfig, chunks: Sequence[Chunk], in_memory: Any = None) -> Iterator[EncodedBatch]:

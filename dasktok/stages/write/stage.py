@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import functools
 import glob
 import gzip
 import re
@@ -193,7 +194,7 @@ class Write:
         # In the order of publishing: a file's data comes before its indexes, and the manifest last.
         contents: dict[str, Content] = {}
         if shards.tokenizer:
-            contents[output.base + TOKENIZER_ENDING] = [gzip.compress(shards.tokenizer, 1, mtime=0)]
+            contents[output.base + TOKENIZER_ENDING] = [_compressed(shards.tokenizer)]
         contents |= tokenizer_folder(output, shards)
         grown = mover.finish(shards.shards) if mover else {}
         indexes = index_files(output, files, shards.provenance, runtime)
@@ -217,6 +218,11 @@ class Write:
         contents |= {output.base + ending: rows for ending, rows in shards.lists.items() if rows}
         manifest = make_manifest(output, shards, outputs, contents, fingerprint)
         return Written(manifest, merge({**contents, output.base + ENDING: [manifest.to_json()]}, runtime, grown))
+
+
+@functools.lru_cache(maxsize=1)  # for the datasets of a build
+def _compressed(spec: bytes) -> bytes:
+    return gzip.compress(spec, 1, mtime=0)
 
 
 def _folder_files(
