@@ -1,5 +1,6 @@
 """A dataset's data card, in Markdown, for a reader who was not there. It quotes no document, and holds no secret."""
 
+import glob
 import html
 import os
 import re
@@ -78,7 +79,8 @@ class _Writer:
     def _path(self, address: object) -> str:
         """Paths within a recipe's folder are shown from there, so that a card names no machine."""
         built = self.manifest.built
-        return str(address).removeprefix(os.path.dirname(built.recipe.address) + "/") if built else str(address)
+        folder = os.path.dirname(built.recipe.address) + "/" if built else ""
+        return str(address).removeprefix(folder if str(address).startswith(folder) else glob.escape(folder))
 
     def _shown(self, options: Mapping[str, Any]) -> dict[str, Any]:
         def shown(value: Any) -> Any:

@@ -154,8 +154,14 @@ def refuse_conflicts(job: Job) -> None:
             raise UsageError(message)
 
 
-def without_effect(job: Job, has_cluster: bool, among: Collection[str] = OPTIONS) -> Iterator[str]:
+def without_effect(job: Job, has_cluster: bool) -> Iterator[str]:
     """A warning for each given option that has no effect. The job must have its format's defaults filled in."""
+    for when, names in idle_options(job, has_cluster).items():
+        yield f"{' and '.join(map(as_flag, names))} {'have' if names[1:] else 'has'} no effect {when}."
+
+
+def idle_options(job: Job, has_cluster: bool) -> dict[str, list[str]]:
+    """The given options that have no effect, by the reason."""
     kind, detach = None if has_cluster else job.cluster.kind, job.cluster.detach
     submits = detach or kind in ("slurm", "pbs", "lsf", "sge")
     conditions = {
@@ -177,9 +183,10 @@ def without_effect(job: Job, has_cluster: bool, among: Collection[str] = OPTIONS
         "except with --cluster local": (kind == "local", ["workers"]),
     }
     given = changed_options(job.values())
-    for when, (is_met, names) in conditions.items():
-        if not is_met and (idle := [as_flag(name) for name in names if name in given and name in among]):
-            yield f"{' and '.join(idle)} {'have' if idle[1:] else 'has'} no effect {when}."
+    idle = {
+        when: [name for name in names if name in given] for when, (is_met, names) in conditions.items() if not is_met
+    }
+    return {when: names for when, names in idle.items() if names}
 
 
 def make_job(

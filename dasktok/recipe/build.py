@@ -17,6 +17,7 @@ from dasktok.display.logs import LogFiles, keeping_logs, noting_warnings
 from dasktok.display.scope import Scope, raise_if_cancelled, within
 from dasktok.errors import Cancelled, DasktokError, DatasetError
 from dasktok.formats.manifest import ENDING, Manifest, Provenance, read_manifest
+from dasktok.options.job import without_effect
 from dasktok.options.spelling import for_recipe
 from dasktok.recipe import lock as locks
 from dasktok.recipe.recipe import Mistakes, RecipeFile
@@ -54,6 +55,8 @@ def build(request: Request, tracker: BuildTracker, client: Any = None, loading: 
     """`loading` gives the tokenizer of the first dataset."""
     recipe, targets = request.recipe, request.recipe.needed_for(request.names)
     recipe.running.log_settings()
+    for warning in without_effect(recipe.running, has_cluster=client is not None):
+        log.warning("%s", warning)
     lock, tokenizers = (
         locks.read_lock(recipe, request.locked),
         Tokenizers((targets[0].job, loading) if loading else None),

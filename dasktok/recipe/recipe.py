@@ -12,7 +12,16 @@ from typing import Any
 from dasktok.errors import DasktokError, UsageError
 from dasktok.formats.manifest import ENDING
 from dasktok.options import BUILD_OPTIONS, MERGE_OPTIONS, OPTIONS, TOKENIZE_OPTIONS, Job, suggestion
-from dasktok.options.job import BY_NAME, MERGE_INPUT, job_of, make_job, merge_job_of, missing_options, without_secrets
+from dasktok.options.job import (
+    BY_NAME,
+    MERGE_INPUT,
+    idle_options,
+    job_of,
+    make_job,
+    merge_job_of,
+    missing_options,
+    without_secrets,
+)
 from dasktok.options.spelling import for_recipe
 from dasktok.recipe.document import Entry, read_document
 from dasktok.recipe.paths import Folder
@@ -211,9 +220,16 @@ class _Reader:
         return OPTIONS["max_epochs"].value(epochs, f"{entry.place}: `{entry.name}`")
 
     def _for_job(
-        self, entry: Entry, entries: Mapping[str, Entry], typed: Mapping[str, Any], needs: dict[str, str | None]
+        self, entry: Entry, entries: Mapping[str, Entry], typed: dict[str, Any], needs: dict[str, str | None]
     ) -> dict[str, Any]:
-        """The values for a job, in which names and paths are addresses. It adds to `needs`."""
+        """The values for a job, in which names and paths are addresses.
+
+        It adds to `needs`, and takes out of `typed` each default that has no effect on this dataset.
+        """
+        # Whether a format appends the end token is not known yet.
+        for names in idle_options(job_of({"append_eod": True} | typed), has_cluster=True).values():
+            for name in (name for name in names if entries[name] is self.defaults.get(name)):
+                del typed[name]
         values = {name: own for name, own in self.running.values().items() if name in BUILD_OPTIONS}
         values |= {name: self.folder.resolved(name, own) for name, own in typed.items()}
         for name in typed.keys() & {"dedup_against", "after"}:

@@ -19,7 +19,7 @@ from dasktok.dataset.report import Report, make_report
 from dasktok.display.scope import Scope, within
 from dasktok.errors import DasktokError, DatasetError, InputError, StoreError, UsageError
 from dasktok.formats.manifest import Built, Link, Manifest
-from dasktok.options import Job
+from dasktok.options import CLUSTER_OPTIONS, OPTIONS, Job
 from dasktok.options.job import without_effect
 from dasktok.options.spelling import for_recipe
 from dasktok.pipeline import Pipeline, pipeline_of
@@ -39,6 +39,7 @@ from dasktok.workspace.publishing import has_its_files, replaceable, standing_ma
 log = logging.getLogger(__name__)
 
 THREADS = 8
+_OF_THE_CLUSTER = [name for name in CLUSTER_OPTIONS if OPTIONS[name].default is None]
 
 
 @dataclass
@@ -133,8 +134,7 @@ class Survey:
                 name = self.recipe.folder.portable(address, _given(target))
                 step.needs[name], step.others[name], tokenizer = _outside(address)
             tokenizers += [(name, *tokenizer)] if tokenizer and address not in step.job.mix.after else []
-        # A default that only some datasets use is no oddity.
-        for warning in without_effect(completed(step.job), has_cluster=True, among=target.entry.mapping()):
+        for warning in without_effect(completed(step.job).replace(**dict.fromkeys(_OF_THE_CLUSTER)), has_cluster=True):
             log.warning("%s", for_recipe(warning))
         own: object = target.typed
         if step.first:

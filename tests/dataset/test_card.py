@@ -37,7 +37,7 @@ def test_a_card_tells_how_a_mix_was_made_and_its_commands_make_it_again(tokenize
     source = model.write_corpus("<img src=x>|```.jsonl", 200, seed=0)
     made = {"where": "score >= 3 and '<b>' not in text", "decontaminate": model.write_benchmark(), "validation": 0.2}
     data = tokenize(source, dedup=True, **made)
-    mix = dasktok.merge("out/data", output_prefix="out/mix", train_tokens=900, client=client)
+    mix = dasktok.merge("out/data", output_prefix="out/mix", train_tokens=500, client=client)
     card = str(dasktok.info("out/mix", card=True))
     html = MARKDOWN.render(card)
     assert "<img" not in html and "<b>" not in html and html.count("<table>") == 7

@@ -33,7 +33,7 @@ class Project:
                 "web": {"input": "raw/web", "where": "score >= 1", "dedup_against": ["books"]},
             },
             "mixes": {
-                "main": {"weights": {"web": 3, "books": 1}, "train_tokens": 800, "max_epochs": {"books": 2}},
+                "main": {"weights": {"web": 3, "books": 1}, "train_tokens": 600, "max_epochs": {"books": 2}},
                 "anneal": {"weights": {"web": 1, "code": 1}, "train_tokens": 200, "after": ["main"]},
             },
         }

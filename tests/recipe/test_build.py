@@ -41,7 +41,7 @@ def test_a_build_equals_the_commands_and_a_second_does_nothing(project, tokenize
         dedup_against="hand/books",
     )
     dasktok.merge(
-        ["hand/web", "hand/books"], output_prefix="hand/main", weights=[3, 1], train_tokens=800, client=client
+        ["hand/web", "hand/books"], output_prefix="hand/main", weights=[3, 1], train_tokens=600, client=client
     )
     assert digests("hand/main").items() < digests(project.folder / "tokens/main").items()
 

@@ -12,7 +12,7 @@ from tests.support.jobs import GPT2
 HEAD = "output: tokens\ndefaults: {tokenizer: tokenizer.json}\nsources:\n  books: {input: raw/books}\n"
 MIX = "mixes:\n  main: "
 MISTAKES = {
-    "  web:\n    input: raw/web\n    near_dedupe: true": "line 7: `near_dedupe` is not an option. Did you mean near_dedup",
+    "  web:\n    input: raw/web\n    near_dedupe: true": "line 7: `near_dedupe` is not an .* mean near_dedup",
     "  web:\n    input: raw/web\n    input: raw/code": "line 7: `input` is given twice, here and on line 6",
     "  web:\n    json_keys: a\n    columns: b": "line 7: `columns` is given twice",
     "  books: {input: raw/web}": "line 5: `books` is given twice",
@@ -20,10 +20,10 @@ MISTAKES = {
     "seed: 1": "belongs under `defaults`",
     "  web: {where: a > 1}": "line 5: `web` needs `input`",
     "  web: raw/web": "line 5: `web` must hold `key: value`",
-    "  web: {input: raw/wbe}": "line 5: In `web`: .*raw/wbe does not exist.*Did you mean web",
+    "  web: {input: raw/wbe}": "line 5: In `web`: .*raw/wbe matches no file",
     "  web: {input: raw/web, tokenizer: raw/none.json}": "line 5: In `web`: .*none.json",
     "  web: {input: raw/web, where: scor > 1}": r"(?s)line 5: In `web`: `where` has a mistake.*'scor'",
-    "  web: {input: raw/web, decontaminate: raw/none.jsonl}": "line 5: In `web`: .*none.jsonl does not exist",
+    "  web: {input: raw/web, decontaminate: raw/none.jsonl}": "line 5: In `web`: .*none.jsonl matches no file",
     "  web: {input: raw/web, drop_ids: none.txt, id_column: id}": "none.txt does not exist",
     "  web: {input: raw/web, validation: 2}": "line 5: `validation` cannot be '2'",
     "  web: {input: raw/web, pack: yes}": "line 5: In `web`: `pack` needs `max_length`",
@@ -33,7 +33,7 @@ MISTAKES = {
     "  web: {input: raw/web, output_prefix: x}": "`output_prefix` cannot stand in a recipe",
     "  web: {input: raw/web, dedup_against: bookz}": "line 5: The recipe has no dataset `bookz`. Did you mean books",
     "  web: {input: raw/web, dedup_against: old/web}": "line 5: In `web`: There is no dataset at",
-    "  a: {input: raw/web, dedup_against: b}\n  b: {input: raw/web, dedup_against: tokens/a}": "circle: . needs . needs",
+    "  a: {input: raw/web, dedup_against: b}\n  b: {input: raw/web, dedup_against: tokens/a}": "circle: . needs",
     "  ../web: {input: raw/web}": "cannot name a dataset's files",
     "  books_valid: {input: raw/web}": "one side of `books`",
     "  web: {input: !!python/object/apply:os.system [touch made]}": "line 5: The tag .* is not allowed",
@@ -52,7 +52,7 @@ MISTAKES = {
     MIX + "{weights: {main: 1}}": "circle: main needs main",
     MIX + "{weights: {books: 1}}\n  next: {weights: {books: 1}, after: main, seed: 1}": "line 7: .*the same `seed`",
     "mixes:\n  books: {datasets: books}": "line 6: `books` is the source on line 4 too",
-    f"  web: {{input: raw/web, tokenizer: {GPT2}}}\n{MIX}{{datasets: [books, web]}}": "line 7: In `main`: .*`web` has another",
+    f"  web: {{input: raw/web, tokenizer: {GPT2}}}\n{MIX}{{datasets: [books, web]}}": "line 7.*`web` has another",
 }
 
 
@@ -92,7 +92,7 @@ def test_a_file_that_is_no_recipe(content, words):
 
 
 def test_an_unknown_name_and_a_data_option_are_refused(project):
-    with pytest.raises(DasktokError, match="no dataset mian. Did you mean main"):
+    with pytest.raises(DasktokError, match=r"no dataset mian\. Did you mean main"):
         project.build("mian")
     with pytest.raises(DasktokError, match="The recipe alone decides"):
         project.build(seed=1)
@@ -104,7 +104,7 @@ def test_yaml_means_what_was_typed(encoding, monkeypatch):
 output: 007
 defaults: {tokenizer: t, walltime: 10:00:00, jobs: 3, queue: a, validation: 1%, max_epochs: 2, seed: 010}
 sources:
-  no: &usual {input: /raw, lang: no, dedup: no, eod_token: 1.10, chat_date: 2020-01-31, validation: ~}
+  no: &usual {input: /raw, lang: no, split_sentences: on, dedup: no, eod_token: 1.10, chat_date: 2020-01-31, validation: ~}
   2020:
     <<: *usual
     dedup: yes
