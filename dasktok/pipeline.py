@@ -36,7 +36,7 @@ from dasktok.stages.tokenize.chunks import Chunk, TokenizeConfig
 from dasktok.stages.tokenize.prepare import Loading, Prepared
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stages.tokenize.task import encode_chunks, store_chunk
-from dasktok.stages.write.merge import join_part
+from dasktok.stages.write.merge import join_parts
 from dasktok.stages.write.mover import moving
 from dasktok.stages.write.stage import Write, Written
 from dasktok.stores import Join, Part
@@ -53,9 +53,9 @@ def tokenize_graph(config: TokenizeConfig, chunks: Sequence[Chunk], *in_memory: 
     return [delayed_task(store_chunk, config, chunk)(own) for chunk, own in zip(chunks, delayed_tokens, strict=True)]
 
 
-def merge_graph(parts: Sequence[tuple[Join, Part]]) -> list[Delayed]:
-    """One delayed task for each part of an output file: it joins pieces of shards, or of the index, in the store."""
-    return [delayed_task(join_part, join, part)() for join, part in parts]
+def merge_graph(batches: Sequence[Sequence[tuple[Join, Part]]]) -> list[Delayed]:
+    """Each delayed task makes a part of an output file, or a few small ones, from pieces of shards or of the index."""
+    return [delayed_task(join_parts, parts)() for parts in batches]
 
 
 GRAPHS = Graphs(tokenize_graph, merge_graph)

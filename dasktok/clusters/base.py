@@ -50,8 +50,9 @@ class _Sweeper(SchedulerPlugin):
 
 @contextlib.contextmanager
 def plugged_in(client: Any, plugin: Any) -> Iterator[None]:
-    sweeper = _Sweeper(client.id, plugin.name)
-    client.register_plugin(sweeper)
+    # One of our own clusters ends with its client.
+    if sweeper := None if isinstance(client.cluster, OwnCluster) else _Sweeper(client.id, plugin.name):
+        client.register_plugin(sweeper)
     try:
         for _ in range(REGISTERING_TRIES - 1):
             with contextlib.suppress(OSError):  # Dask fails the whole call if one worker dies meanwhile
@@ -62,7 +63,8 @@ def plugged_in(client: Any, plugin: Any) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(Exception):  # the scheduler or a worker may be what failed
-            client.unregister_scheduler_plugin(sweeper.name)
+            if sweeper:
+                client.unregister_scheduler_plugin(sweeper.name)
             # This waits for every worker's answer, and a frozen one gives none.
             client.sync(client.unregister_worker_plugin, plugin.name, callback_timeout=ANSWER_SECONDS)
 

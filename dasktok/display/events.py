@@ -27,14 +27,19 @@ def announce(run_id: str, subject: str, content: Any, worker: Any = None) -> Non
 
 
 @contextlib.contextmanager
-def subscribed(client: Any, run_id: str, subject: str, receive: Callable[[Any], None]) -> Iterator[None]:
-    """Pass the run's events to `receive`, which runs on the client's event loop and so must not block."""
+def subscribed(
+    client: Any, run_id: str, subject: str, receive: Callable[[Any], None], misses_none: bool = False
+) -> Iterator[None]:
+    """Pass the run's events to `receive`, which runs on the client's event loop and so must not block.
+
+    Unless `misses_none`, those that are still on their way at the end are lost.
+    """
     topic, echoed = _topic(run_id, subject), threading.Event()
 
     def catch_up() -> None:
         # Events travel in batches. Once one of our own is back, the subscription stands and earlier ones are in.
         echoed.clear()
-        for _ in range(ECHO_TRIES):
+        for _ in range(ECHO_TRIES if misses_none else 0):
             client.log_event(topic, {})
             if echoed.wait(0.03):
                 return

@@ -184,7 +184,7 @@ def relaying(client: Any, run_id: str, chosen: str | None, files: LogFiles | Non
     thread = start_thread("dasktok-logs", relay.work)
     _relayed_here.add(run_id)
     try:
-        with subscribed(client, run_id, "log", relay.inbox.put):
+        with subscribed(client, run_id, "log", relay.inbox.put, misses_none=True):
             yield relay
     finally:
         _relayed_here.discard(run_id)

@@ -93,6 +93,7 @@ class _Builder:
     ) -> None:
         self._survey, self._steps, self._cluster, self._tracker, self._logs = survey, steps, cluster, tracker, logs
         self._summaries: dict[str, dict[str, Any]] = {name: {} for name in steps}
+        self._size = sum(step.size for step in steps.values() if step.reason)
         self._locked = dict(survey.lock.datasets)
         self._showing, self._starting = contextlib.ExitStack(), threading.Lock()
         for step in steps.values():
@@ -222,7 +223,10 @@ class _Builder:
             if step.reason:
                 self._tracker.set(step.name, "running", for_recipe(step.reason))
             job = step.job.replace(overwrite=bool(step.reason and (step.manifest or self._survey.overwrite)))
-            hosting = Hosting(self._cluster, self._logs, self._on_dashboard, lambda made: self._check_files(step, made))
+            if step.first:
+                step.first.beside = self._size - step.size
+            approve = functools.partial(self._check_files, step)
+            hosting = Hosting(self._cluster, self._logs, self._on_dashboard, approve)
             with (tracker := self._tracker.parts[step.name]).ending(), noting_warnings(tracker):
                 report = run_pipeline(job, pipeline, tracker, hosting)
             self._finish(step)

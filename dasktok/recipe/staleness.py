@@ -64,6 +64,11 @@ class Step:
         return self.target.name
 
     @property
+    def size(self) -> int:
+        """Of a source's input."""
+        return self.first.prepared.source.size if self.first else 0
+
+    @property
     def workspace(self) -> Workspace:
         return Workspace.at(self.job.output.prefix)
 
@@ -89,8 +94,7 @@ class Survey:
         steps = {target.name: Step(target, self._pinned(target), scopes[target.name]) for target in targets}
         with ThreadPool(THREADS) as pool:
             self._each(pool.map, steps, self._list)
-        sizes = (step.first.prepared.source.size for step in steps.values() if step.first)
-        self.tokenizers.is_worth_compiling = sum(sizes) >= WORTH_COMPILING
+        self.tokenizers.is_worth_compiling = sum(step.size for step in steps.values()) >= WORTH_COMPILING
         for check in self._identify, self._judge:
             self._each(map, steps, functools.partial(check, steps))
         return steps

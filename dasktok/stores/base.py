@@ -20,7 +20,7 @@ import fsspec
 from dasktok.core.process import current_heartbeat
 from dasktok.errors import DasktokError, StoreError
 from dasktok.stores import failures
-from dasktok.stores.access import Settings, bucket_and_key, in_parallel, redacted, variable
+from dasktok.stores.access import THREADS, Settings, bucket_and_key, in_parallel, redacted, variable
 from dasktok.stores.failures import (
     Backoff,
     Denied,
@@ -240,7 +240,8 @@ class Store:
 
     def delete(self, urls: Iterable[str]) -> None:
         """Remove files; those already gone are no error."""
-        in_parallel(self._delete, urls)
+        urls = list(urls)
+        in_parallel(self._delete, urls, THREADS if urls[THREADS:] or any(map(self.has_latency, urls[:1])) else 1)
 
     def _delete(self, url: str) -> None:
         with contextlib.suppress(Missing):

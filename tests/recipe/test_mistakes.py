@@ -104,7 +104,7 @@ def test_yaml_means_what_was_typed(encoding, monkeypatch):
 output: 007
 defaults: {tokenizer: t, walltime: 10:00:00, jobs: 3, queue: a, validation: 1%, max_epochs: 2, seed: 010}
 sources:
-  no: &usual {input: /raw, lang: no, split_sentences: on, dedup: no, eod_token: 1.10, chat_date: 2020-01-31, validation: ~}
+  no: &usual {input: /raw, lang: no, dedup: no, eod_token: 1.10, chat_date: 2020-01-31, validation: ~}
   2020:
     <<: *usual
     dedup: yes

@@ -71,13 +71,15 @@ def partition_size(asked: int | None, total: int, workers: int, rate: int = SLOW
     return asked
 
 
-def make_plan(source: Source, asked_size: int | None, workers: int, engine: str, output_prefix: str) -> Plan:
+def make_plan(
+    source: Source, asked_size: int | None, workers: int, engine: str, output_prefix: str, beside: int = 0
+) -> Plan:
     size = source.in_memory.partition_size if source.in_memory else None
-    size = size or partition_size(asked_size, source.size, workers, FAST_RATE if engine == FAST else SLOW_RATE)
+    size = size or partition_size(asked_size, source.size + beside, workers, FAST_RATE if engine == FAST else SLOW_RATE)
     fair_share = 0 if asked_size else source.size // (2 * workers)
     # In a bucket, the requests of more tasks would cost what a shorter tail saves.
     on_disk = all(map(os.path.isabs, [output_prefix, *(file.url for file in source.files)]))
-    partitions = partition(source, size, finer=workers if on_disk and not asked_size else 0)
+    partitions = partition(source, size, finer=workers if on_disk and not asked_size and beside < source.size else 0)
     return Plan(
         unpack_above=max(2 * size, min(fair_share, LONGEST_ALONE.get(engine, LONGEST_ALONE_WHEN_FAST))),
         spool_size=min(LARGEST_SPOOL, 4 * size),

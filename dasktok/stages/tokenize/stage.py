@@ -269,6 +269,7 @@ class Tokenize:
     name: ClassVar[str] = "tokenize"
     version: ClassVar[int] = 1
     reads_its_output = False
+    beside = 0  # the bytes of input that other runs of a build have for the same workers
 
     def __init__(self, prepared: Prepared, inputs: tuple[InputFile, ...] = ()) -> None:
         """`inputs` are all that the output is made from, where that is more than this stage reads."""
@@ -342,7 +343,7 @@ class Tokenize:
 
     def plan(self, workers: int) -> Plan:
         asked, engine = self._job.cluster.partition_size, self.prepared.tokenizer.engine
-        plan = partitions.make_plan(self._source, asked, workers, engine, self.output.prefix)
+        plan = partitions.make_plan(self._source, asked, workers, engine, self.output.prefix, self.beside)
         now = self.prepared.chat.now if self.prepared.chat else ""
         return dataclasses.replace(plan, validation=self.output.validation, now=now)
 

@@ -16,7 +16,9 @@ from dasktok.stages.base import Runtime
 from dasktok.stages.shards import Damaged, fields, read_piece
 from dasktok.stages.write.index import PlannedFile, Segment
 from dasktok.stores import Disk, Join, Part, Piece, Receipt, ThreadPool, crc32, intact, store_for
+from dasktok.stores.access import in_parallel
 
+SHARED_BYTES = 4 << 20
 PIECE_BYTES = 32 << 20  # an encoding task holds no more of its file than this
 
 
@@ -124,12 +126,12 @@ def merge(contents: Mapping[str, Content], runtime: Runtime, grown: Mapping[str,
     parts = list(map(store.cut_join, joins, pieces))
     calls = [(join, part) for join, own in zip(joins, parts, strict=True) for part in own]
     tracker.begin("merge", sum(map(_size, pieces)), "bytes")
-    done: dict[int, Receipt] = {}
+    batches, done = _batches(calls), dict[int, list[Receipt]]()
     for at, done[at] in runtime.executor.stream(
-        "merge", calls, runtime.graphs.merge, describe=lambda _: "a task of the merge"
+        "merge", batches, runtime.graphs.merge, describe=lambda _: "a task of the merge"
     ):
-        tracker.advance(calls[at][1].length)
-    in_order = map(done.__getitem__, itertools.count())
+        tracker.advance(sum(part.length for _, part in batches[at]))
+    in_order = (receipt for at in range(len(done)) for receipt in done[at])
     receipts = [list(itertools.islice(in_order, len(own))) for own in parts]
     for name, sound in zip(contents, map(intact, pieces, parts, receipts), strict=True):
         if not sound:
@@ -140,6 +142,23 @@ def merge(contents: Mapping[str, Content], runtime: Runtime, grown: Mapping[str,
 
 def join_part(join: Join, part: Part) -> Receipt:
     return store_for(join.target).join_part(join, part)
+
+
+def join_parts(parts: Sequence[tuple[Join, Part]]) -> list[Receipt]:
+    return in_parallel(lambda own: join_part(*own), parts)
+
+
+def _batches(parts: Sequence[tuple[Join, Part]]) -> list[list[tuple[Join, Part]]]:
+    """Give each part a task, except that small ones share one, since sending a task costs more than joining them."""
+    batches: list[list[tuple[Join, Part]]] = []
+    room = 0
+    for join, part in parts:
+        if (size := max(part.length, SHARED_BYTES // 8)) > room:
+            batches.append([])
+            room = SHARED_BYTES
+        batches[-1].append((join, part))
+        room -= size
+    return batches
 
 
 def _stored(content: Content, url: str) -> list[Piece]:
