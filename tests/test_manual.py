@@ -33,7 +33,8 @@ def stand_ins(tmp_path_factory, client, small_tokenizer):
     for name in (GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"):
         tokenizer = PreTrainedTokenizerFast(tokenizer_file=small_tokenizer, eos_token="<eod>", chat_template=TEMPLATE)
         tokenizer.save_pretrained(folder / name)
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("tokens"))
+    shutil.copytree(folder / GPT2, folder / "examples" / GPT2)
     for seed, name in enumerate(["web", "books"]):
         source = write_jsonl(folder / "corpus" / f"{name}.jsonl", make_texts(2000, seed))
         with pa.CompressedOutputStream(folder / "corpus" / f"{name}-more.jsonl.zst", "zstd") as packed:
@@ -76,6 +77,8 @@ def test_a_pages_commands_run(page, stand_ins, client, monkeypatch):
     for language, block in BLOCK.findall(page.read_text()):
         if language == "sh":
             run_shell(block, monkeypatch)
+        elif language == "yaml" and block.startswith("output:"):
+            assert block == Path("examples/corpus.yaml").read_text()
         elif language == "yaml":
             Path("dasktok.yaml").write_text(block)
         elif language == "python":

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import dasktok
@@ -38,7 +39,10 @@ def test_three_raw_sources_become_a_mix_that_leads_back_to_their_rows(client, mo
     for name in ("web/a", "code/a", "books/a"):
         write(name)
     write_benchmark("benchmarks/test.jsonl")
-    making, showing, growing = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    building, making, growing, annealing = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+    shutil.copytree(PAGE.parents[1] / "examples", "examples", ignore=shutil.ignore_patterns("tokens"))
+    assert Path("examples/corpus.yaml").read_text() in PAGE.read_text() and "5 built" in run(building)
 
     assert "--valid-data-path" in run(making)
     assert dasktok.info("tokens/web").dropped == {"where": 180, "benchmark": 2, "duplicate": 4}
@@ -46,7 +50,7 @@ def test_three_raw_sources_become_a_mix_that_leads_back_to_their_rows(client, mo
     shares = [each["tokens"] / mix.tokens for each in mix.manifest["merged"]]
     assert [round(share, 1) for share in shares] == [0.6, 0.3, 0.1]
     file, row = mix.source(7)
-    assert f"from {file}, row {row}" in run(showing)
+    assert f"from {file}, row {row}" in run("dasktok show tokens/mix --doc 7")
     assert mix.text(7) == texts[file.partition("raw/")[2].removesuffix(".jsonl")][row] + "<|endoftext|>"
     config = {"seed": 1, "global_train_batch_size": 2, "max_duration": 9, "model": {"max_sequence_length": 64}}
     save(
@@ -58,3 +62,9 @@ def test_three_raw_sources_become_a_mix_that_leads_back_to_their_rows(client, mo
     write("web/b")
     run(growing)
     assert dasktok.open("tokens/mix").manifest["rows_read"] == 950
+    run(annealing)
+    assert [end["place"]["epoch"] >= 2 for end in dasktok.open("tokens/anneal").manifest["draws"]] == [
+        True,
+        False,
+        False,
+    ]

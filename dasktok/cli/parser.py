@@ -25,6 +25,7 @@ EXAMPLES = {
       --append-eod --output-prefix out/web
   dasktok --input chats.jsonl --tokenizer Qwen/Qwen3-0.6B --chat \\
       --max-length 4096 --pack --output-prefix out/chats
+  dasktok build corpus.yaml --cluster slurm --jobs 8
   dasktok show out/web --doc 0""",
     "merge": """\
   dasktok merge out/web out/code --output-prefix out/all --shuffle

@@ -48,7 +48,7 @@ def figures(now: Progress) -> str:
 def figures_of_dataset(row: DatasetRow) -> str:
     if row.now and row.state == "running":
         return f"{row.now.stage} {row.now.share:.0%}, {figures(row.now)}"
-    return f"{readable_count(row.now.tokens)} tokens in {readable_time(row.now.seconds)}" if row.now else ""
+    return f"{readable_count(row.now.tokens)} tokens, {readable_time(row.now.seconds)}" if row.now else ""
 
 
 def line(now: Progress) -> str:

@@ -141,8 +141,8 @@ class _Builder:
             changed := list(locks.differences(locks.files_of(manifest), self._locked[step.name].files))
         ):
             raise DatasetError(
-                f"Its files do not have the lock's checksums: {locks.listed(changed)}. A `transform` or a version of "
-                "dasktok may differ from those that wrote the lock. Build without --locked to accept the result."
+                f"Its files do not have the lock's checksums: {locks.listed(changed)}. A `transform` or a library's "
+                "version may differ from those that wrote the lock. Build without --locked to accept the result."
             )
 
     def estimate(self) -> None:

@@ -449,3 +449,53 @@ def test_a_run_goes_on_when_one_of_three_nodes_is_lost(local_digests, held_run, 
         assert f"Job {job} ended" in capfd.readouterr().err
         assert digests("out/slurm") == local_digests
         assert slurm.jobs() == []
+
+
+def write_recipe(output, tokenizer):
+    """Twenty sources and a mix. The last three sources wait for as long as the file `hold` exists."""
+    texts, sources = make_texts(1200), {}
+    for number in range(20):
+        sources[f"s{number}"] = {"input": write_jsonl(f"raw/{number}.jsonl", texts[60 * number :][:60])}
+    defaults = {"tokenizer": tokenizer, "transform": "holding:text"}
+    mixes = {"main": {"weights": dict.fromkeys(sources, 1), "train_tokens": 9000}}
+    Path("r.yaml").write_text(
+        yaml.safe_dump({"output": output, "defaults": defaults, "sources": sources, "mixes": mixes}, sort_keys=False)
+    )
+
+
+@pytest.mark.timeout(240)
+def test_a_build_into_a_bucket_resumes_after_a_kill_with_one_set_of_jobs_for_each_try(
+    slurm, s3, small_tokenizer, client
+):
+    write_recipe(s3.url("tokens"), small_tokenizer)
+    Path("hold").touch()
+    before, flags = set(slurm.jobs("all")), ["build", "r.yaml", "--cluster", "slurm", "--jobs", 2, "--json"]
+    process = start_cli(*flags)
+    try:
+        assert wait_until(lambda: len(holding_jobs(slurm)) == 2, 120)
+    finally:
+        process.kill()
+        process.communicate()
+    finished = [key for key in s3.keys("tokens/") if key.endswith(".manifest.json")]
+    assert len(set(slurm.jobs("all")) - before) == 2 and 10 < len(finished) < 20
+    Path("hold").unlink()
+    result = json.loads(cli(*flags).stdout)
+    assert (len(result["fresh"]), len(result["built"])) == (len(finished), 21 - len(finished))
+    assert len(set(slurm.jobs("all")) - before) == 4 and wait_until(lambda: not slurm.jobs())
+    assert not [key for key in s3.keys("tokens/") if ".shards" in key] and s3.secret not in Path("r.lock").read_text()
+    write_recipe("on-disk", small_tokenizer)
+    assert len(dasktok.build("r.yaml", locked=True, client=client).built) == 21
+
+
+def test_a_detached_build_is_checked_here_and_made_in_its_job(slurm):
+    recipe = {
+        "output": "tokens",
+        "defaults": {"tokenizer": yaml.safe_load(Path("dasktok.yaml").read_text())["tokenizer"]},
+    }
+    Path("r.yaml").write_text(
+        yaml.safe_dump(recipe | {"sources": {"a": {"input": "in.jsonl"}, "b": {"input": "none.jsonl"}}})
+    )
+    assert "none.jsonl" in cli("build", "r.yaml", "--detach", status=1).stderr and not slurm.jobs()
+    job = json.loads(cli("build", "r.yaml", "--detach", "a", "--workers", 1, "--json").stdout)
+    assert wait_until(lambda: not slurm.jobs(), 60)
+    assert "1 built" in Path(job["log"]).read_text() and len(dasktok.open("tokens/a")) == 2000

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urljoin
@@ -278,3 +279,33 @@ def test_a_run_waits_in_slurms_queue_and_is_unreachable_when_the_scheduler_dies_
             expect(tab.locator("#runs")).not_to_contain_text("pending")
     finally:
         slurm.cancel_all()
+
+
+def test_a_build_shows_each_dataset_with_its_state_and_its_reason(job, client, tab, tmp_path):
+    Path("bad.jsonl").write_text(f"{ODD}\n")
+    sources = {"old": {"input": write_jsonl("old.jsonl", ["a"])}, "bad": {"input": "bad.jsonl"}}
+    sources |= {"slow": {"input": "in.jsonl", "transform": "holding:text"}}
+    mixes = {"later": {"datasets": ["slow"]}, "never": {"datasets": ["bad"]}}
+    recipe = {"output": "tokens", "defaults": {"tokenizer": job["tokenizer"]}, "sources": sources, "mixes": mixes}
+    Path("corpus.yaml").write_text(json.dumps(recipe))
+    dasktok.build("corpus.yaml", "old", client=client)
+    with ThreadPoolExecutor() as pool:
+        build, port = (
+            pool.submit(dasktok.build, "corpus.yaml", client=client),
+            client.scheduler_info()["services"]["dashboard"],
+        )
+        try:
+            tab.goto(f"{tab.hub}/user/ada/proxy/{port}/dasktok")
+            rows = tab.locator("#runs > section", has_text="slow").locator(".dtk-datasets > div")
+            states = [
+                "old fresh",
+                "bad failed .*bad.jsonl",
+                "slow running tokenize.* it is new",
+                "later waiting it is new",
+                "never skipped it needs bad",
+            ]
+            expect(rows).to_have_text([re.compile(state.replace(" ", r"\s+")) for state in states], timeout=30_000)
+        finally:
+            (tmp_path / "gate").touch()
+        assert build.exception().build.built == ["slow", "later"]
+    expect(tab.locator("#runs > section", has_text="slow").locator(".dtk-pill")).to_have_text("failed")

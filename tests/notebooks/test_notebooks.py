@@ -1,5 +1,6 @@
 import math
 import re
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -116,3 +117,15 @@ t.AutoTokenizer.from_pretrained(model).save_pretrained(model := "tiny")
 t.AutoModelForCausalLM.from_config(config).save_pretrained(model)"""
     loss = loaders_oracle(f"{shrinking}\n{training}\nresult = step.training_loss", model=SMOL)
     assert loss == pytest.approx(math.log(49_152), rel=0.05)  # that of a model that knows nothing
+
+
+def test_the_example_recipe_builds_in_a_notebook_with_one_view():
+    shutil.copytree(NOTEBOOKS.parent / "examples", "examples", ignore=shutil.ignore_patterns("tokens"))
+    code = [
+        "import dasktok",
+        "dasktok.build('examples/corpus.yaml', locked=True, workers=1)",
+        "dasktok.info('examples/tokens/web')",
+    ]
+    _, view, info = executed(new_notebook(cells=list(map(new_code_cell, code))))
+    assert view.count("dtk-built-dataset") == 5 and view.count("progressbar") == 1 and ">finished<" in view
+    assert "1 near duplicate dropped" in info and "│" in info

@@ -212,3 +212,19 @@ def test_locked_refuses_other_options_and_publishes_no_other_checksums(project):
     project.recipe["sources"]["code"]["shuffle"] = True
     with pytest.raises(DatasetError, match=r"(?s)does not have this dataset.*its option shuffle is new"):
         project.build(locked=True)
+
+
+def test_locked_builds_the_locked_commit_of_a_dataset_on_the_hub(project, hub):
+    def publish(text):
+        return hub.publish("team/locked", {"train.jsonl": json.dumps({"text": text, "id": 1})})
+
+    def built(*flags):
+        shutil.rmtree(project.folder / "tokens", ignore_errors=True)
+        cli("build", project.save(), "--workers", 1, *flags, env=hub.env)
+        return dasktok.open(project.folder / "tokens/hub").text(0)
+
+    project.recipe |= {"sources": {"hub": {"input": "team/locked"}}, "mixes": {}}
+    commit = publish("first")
+    assert built() == "first<eod>" and commit in (project.folder / "corpus.lock").read_text()
+    publish("second")
+    assert built("--locked") == "first<eod>"
