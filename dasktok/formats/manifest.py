@@ -133,7 +133,7 @@ class DrawEnd:
     """Where the draws of one dataset ended, in a mix and in those that it came after."""
 
     link: Link
-    lineage: str  # a hash of its first input file and its filters, which a dataset made from it shares
+    lineages: tuple[str, ...]  # which a dataset that is made from it, or from the same rows, shares
     tokenized: str  # a hash of what decided its documents' ids, and so their order
     seed: int
     place: Place = Place()
@@ -293,6 +293,7 @@ class Provenance:
     listed: Listed | None = None
     built: Built | None = None
     draws: tuple[DrawEnd, ...] = ()  # in a mix, the first are those of `merged`
+    lineages: tuple[str, ...] = ()  # in a merge, of each tokenized dataset that went into it
     inputs: tuple[Input, ...]
 
 

@@ -108,3 +108,12 @@ def test_a_mixs_manifest_gives_each_sources_own_options(source, mix):
     web, code = (each["options"] for each in json.loads(Path("m.manifest.json").read_text())["merged"])
     assert (code["where"], code["dedup"], code["input"]) == ("len(text) > 20", True, ["code.jsonl"])
     assert "where" not in web and web["append_eod"]
+
+
+def test_after_follows_each_source_into_a_join_and_out_of_it(source, mix):
+    source("code", TEXTS["code"], where="len(text) > 20")
+    mix("here/all")
+    parts = mix("m1", weights=[1, 3], train_tokens=2000)
+    assert not parts & mix("m2", "here/all", after="m1", train_tokens=2000)
+    joined = mix("m3", "here/all", train_tokens=4000)
+    assert not joined & mix("m4", "here/code", after="m3", train_tokens=1000)

@@ -79,17 +79,11 @@ def _unused(member: Member, job: Job, prefix: str) -> DrawEnd:
         own = recipe.fingerprint, recipe.rules(), manifest.sentence_splitter, (manifest.chat or {}).get("template"), cut
     truncation = truncation_of(job.recorded())
     tokenized = fingerprint(own, member.columns if member.columns[1:] else None, truncation)
-    lineage = _lineage(member, member.inputs[0].source)
-    return DrawEnd(Link.of(member.prefix, member.checksum, prefix), lineage, tokenized, job.selection.seed)
-
-
-def _lineage(member: Member, file: str) -> str:
-    options = member.manifest.options if member.manifest else {}
-    return fingerprint(file, member.columns, options.get("where"), options.get("transform"))
+    return DrawEnd(Link.of(member.prefix, member.checksum, prefix), member.lineages, tokenized, job.selection.seed)
 
 
 def _is_ancestor(end: DrawEnd, member: Member, present: Sequence[DrawEnd], prefix: str) -> bool:
     """Whether the dataset was made from the same rows as one that is not in this mix, as after a take-down."""
     if any(end.link.is_of(other.link, prefix) for other in present) or not member.manifest:
         return False
-    return any(end.lineage == _lineage(member, file.source) for file in member.inputs)
+    return not {*member.lineages, *map(member.lineage, member.inputs)}.isdisjoint(end.lineages)

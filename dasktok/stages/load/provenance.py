@@ -117,6 +117,7 @@ def provenance_of(
         dataset=manifests[0].dataset if manifests and not members[1:] else None,
         row_ids=any(manifest.row_ids for manifest in manifests),
         merged=tuple(_merged(each, own, prefix) for each, own in zip(members, totals, strict=True)),
+        lineages=tuple(dict.fromkeys(lineage for member in members for lineage in member.lineages)),
         one_recipe=found.one_recipe and read_alike,
         warnings=(*found.warnings, *_losses(found, totals, packed)),
         files_left_out=sum(manifest.files_left_out for manifest in manifests),

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasktok.core.stored import fingerprint
 from dasktok.core.units import counted
 from dasktok.dataset.locate import Location, agree, agreed_config, locate
 from dasktok.dataset.sources import checksum_of_foreign
@@ -82,6 +83,16 @@ class Member:
         return (
             self.manifest.checksum if self.manifest else checksum_of_foreign(self.files[0].size, self.files[0].version)
         )
+
+    def lineage(self, file: Input) -> str:
+        """A hash of an input file and of the filters on its rows."""
+        options = self.manifest.options if self.manifest else {}
+        return fingerprint(file.source, self.columns, options.get("where"), options.get("transform"))
+
+    @property
+    def lineages(self) -> tuple[str, ...]:
+        """That of its first input file. A merge has those of all its datasets, as their filters may differ."""
+        return (self.manifest.lineages if self.manifest else ()) or (self.lineage(self.inputs[0]),)
 
     @property
     def lists(self) -> tuple[File, ...]:
