@@ -40,6 +40,9 @@ _OF_A_SOURCE = [name for name in TOKENIZE_OPTIONS if name not in BUILD_OPTIONS o
 _OF_A_MIX = [name for name in (*MERGE_OPTIONS, *MERGE_INPUT) if name not in BUILD_OPTIONS or name == "partition_size"]
 # A mix's datasets decide these, whatever the defaults say.
 _NOT_BY_DEFAULT = ("tokenizer", "tokenizer_from", "columns")
+_OF_A_DRAW = [name for name, option in OPTIONS.items() if option.group == "mix"]
+# Applied again, these would drop the short last pieces of split texts, and report every id as unmatched.
+_APPLIED_ONCE = ("min_length", "drop_ids")
 
 
 @dataclass(frozen=True)
@@ -110,9 +113,10 @@ def read_recipe(path: str | os.PathLike[str], given: Mapping[str, Any]) -> Recip
     shared = _values({name: entry for name, entry in defaults.items() if name in BUILD_OPTIONS})
     running = make_job(given, (), BUILD_OPTIONS, {name: folder.resolved(name, own) for name, own in shared.items()})
     output = folder.address(sections["output"].text()).rstrip("/")
-    reader = _Reader(folder, {name: f"{output}/{name}" for name in (*sources, *mixes)}, mixes, defaults, running)
+    datasets = sources | mixes
+    reader = _Reader(folder, {name: f"{output}/{name}" for name in datasets}, datasets, mixes, defaults, running)
     targets, mistakes = {}, Mistakes()
-    for name, entry in (sources | mixes).items():
+    for name, entry in datasets.items():
         with mistakes.noting(entry):
             targets[name] = reader.mix(entry) if name in mixes else reader.source(entry)
     mistakes.raise_any()
@@ -171,6 +175,7 @@ def _values(entries: Mapping[str, Entry]) -> dict[str, Any]:
 class _Reader:
     folder: Folder
     prefixes: Mapping[str, str]  # by name
+    datasets: Mapping[str, Entry]
     mixes: Collection[str]
     defaults: Mapping[str, Entry]
     running: Job
@@ -185,10 +190,11 @@ class _Reader:
         return _target(entry, job_of(values), typed, needs)
 
     def mix(self, entry: Entry) -> Target:
-        entries = {
-            name: own for name, own in self.defaults.items() if name in _OF_A_MIX and name not in _NOT_BY_DEFAULT
-        }
-        entries |= _options(entry, [*_OF_A_MIX, "datasets"], "a mix. Give it to the sources")
+        given = _options(entry, [*_OF_A_MIX, "datasets"], "a mix. Give it to the sources")
+        is_join = "datasets" in given and all(given[name].is_null for name in _OF_A_DRAW if name in given)
+        left_out = *_NOT_BY_DEFAULT, *(_OF_A_DRAW if is_join else ())
+        entries = {name: own for name, own in self.defaults.items() if name in _OF_A_MIX and name not in left_out}
+        entries |= given
         listed = [own for name in ("weights", "datasets") if (own := entries.pop(name, None)) and not own.is_null]
         if len(listed) != 1 or listed[0].is_mapping != (listed[0].name != "datasets") or not listed[0].node.value:
             raise entry.mistake(
@@ -205,9 +211,15 @@ class _Reader:
         if by_name:
             typed["max_epochs"] = self._epochs(by_name, [name for name, _ in members])
         datasets = tuple(self._dataset(name, own, needs) for name, own in members)
+        for name in _APPLIED_ONCE:
+            if name not in given and all(self._takes_default(member, name) for member in needs.values()):
+                typed.pop(name, None)
         values = self._for_job(entry, entries, typed, needs)
         job = merge_job_of(datasets, job_of(values), values)
         return _target(entry, job, {"datasets": tuple(name for name, _ in members), **typed}, needs)
+
+    def _takes_default(self, dataset: str | None, option: str) -> bool:
+        return dataset is not None and option not in map(_normal, self.datasets[dataset].mapping())
 
     def _epochs(self, entry: Entry, members: Sequence[str]) -> tuple[str, ...]:
         """`max_epochs` by dataset. Those that it does not name keep the default."""

@@ -228,3 +228,22 @@ def test_locked_builds_the_locked_commit_of_a_dataset_on_the_hub(project, hub):
     assert built() == "first<eod>" and commit in (project.folder / "corpus.lock").read_text()
     publish("second")
     assert built("--locked") == "first<eod>"
+
+
+def test_a_join_takes_no_draw_from_the_defaults(project):
+    project.recipe["defaults"] |= {"max_epochs": 4, "train_tokens": 900}
+    project.recipe["mixes"] = {"all": {"datasets": ["books", "code"]}}
+    data = project.build("all")["all"]
+    assert list(map(data.row_id, range(len(data)))) == [
+        f"{name}-{at}" for name in ("books", "code") for at in range(60)
+    ]
+
+
+def test_a_mix_does_not_filter_again_what_its_datasets_have(project):
+    (project.folder / "ids.txt").write_text("books-1\n")
+    project.recipe["defaults"] |= {"min_length": 6, "max_length": 8, "drop_ids": "ids.txt"}
+    project.recipe["mixes"] = {"all": {"datasets": ["books"]}}
+    built = project.build("all")
+    assert built["all"].tokens == built["books"].tokens and not built.datasets["all"]["listed"]
+    project.recipe["sources"]["books"]["drop_ids"] = None
+    assert project.build("all").datasets["all"]["dropped"]["listed"]
