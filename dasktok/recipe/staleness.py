@@ -133,10 +133,10 @@ class Survey:
         for address, name in target.needs.items():
             if name:
                 step.needs[name], tokenizer = steps[name].key, steps[name].tokenizer
-                _check_seed(step, steps[name], address)
+                _check_needed(step, steps[name], address, steps)
             else:
                 name = self.recipe.folder.portable(address, _given(target))
-                step.needs[name], step.others[name], tokenizer = _outside(address)
+                step.needs[name], step.others[name], tokenizer = _outside(address, self.recipe)
             tokenizers += [(name, *tokenizer)] if tokenizer and address not in step.job.mix.after else []
         for warning in without_effect(completed(step.job).replace(**dict.fromkeys(_OF_THE_CLUSTER)), has_cluster=True):
             log.warning("%s", for_recipe(warning))
@@ -265,14 +265,26 @@ def _given(target: Target) -> tuple[str, ...]:
     )
 
 
-def _check_seed(step: Step, other: Step, address: str) -> None:
-    if address in step.job.mix.after and other.job.mix.is_asked and other.job.selection.seed != step.job.selection.seed:
+def _check_needed(step: Step, other: Step, address: str, steps: Mapping[str, Step]) -> None:
+    if address != other.job.output.prefix and not (other.job.datasets or other.job.selection.validation):
+        raise UsageError(f"`{other.name}` has no sides. Give it `validation`, or name all of it.")
+    if address not in step.job.mix.after:
+        return
+    if other.job.mix.is_asked and other.job.selection.seed != step.job.selection.seed:
         raise UsageError(f"It comes after `{other.name}`, so it needs the same `seed`, {other.job.selection.seed}.")
+    joins_sources = all(name and not steps[name].job.datasets for name in other.target.needs.values())
+    if joins_sources and not other.job.mix.is_asked:
+        raise UsageError(f"It comes after `{other.name}`, which draws nothing. Give that one `weights`.")
 
 
-def _outside(address: str) -> tuple[str, str, tuple[str, bytes] | None]:
+def _outside(address: str, recipe: RecipeFile) -> tuple[str, str, tuple[str, bytes] | None]:
     """The key, the checksum and the tokenizer of a dataset that the recipe does not build."""
     location = locate(address)
+    for target in recipe.targets.values():
+        if target.job.output.prefix == location.prefix:
+            raise UsageError(
+                f"{redacted(address)} is built by this recipe. Name it `{target.name}`, so that it is built first."
+            )
     if not (manifest := location.manifest):
         entries = [store_for(stem).stat(stem + location.format.data_ending) for stem in location.stems]
         return fingerprint(entries), fingerprint([entry and entry.size for entry in entries]), None

@@ -247,3 +247,10 @@ def test_a_mix_does_not_filter_again_what_its_datasets_have(project):
     assert built["all"].tokens == built["books"].tokens and not built.datasets["all"]["listed"]
     project.recipe["sources"]["books"]["drop_ids"] = None
     assert project.build("all").datasets["all"]["dropped"]["listed"]
+
+
+def test_a_dataset_of_the_recipe_is_not_taken_for_one_outside_it(project):
+    project.build("books")
+    project.recipe["mixes"] = {"all": {"datasets": ["tokens/books_text_document"]}}
+    with pytest.raises(DasktokError, match="Name it `books`"):
+        project.build()

@@ -53,6 +53,8 @@ MISTAKES = {
     MIX + "{weights: {books: 1}}\n  next: {weights: {books: 1}, after: main, seed: 1}": "line 7: .*the same `seed`",
     "mixes:\n  books: {datasets: books}": "line 6: `books` is the source on line 4 too",
     f"  web: {{input: raw/web, tokenizer: {GPT2}}}\n{MIX}{{datasets: [books, web]}}": "line 7.*`web` has another",
+    MIX + "{datasets: books}\n  next: {weights: {books: 1}, after: main}": "line 7: .*`main`, which draws nothing",
+    MIX + "{datasets: books_valid}": "line 6: .*`books` has no sides",
 }
 
 
