@@ -57,7 +57,7 @@ def card_of(location: Location) -> Card:
         "What each step dropped": writer.account(),
         "Benchmarks removed": writer.benchmarks(),
         "Lengths": writer.lengths(),
-        "Warnings": [line for text in writer.manifest.warnings for line in (quoted(text), "")],
+        "Warnings": [line for text in writer.manifest.warnings for line in (quoted(writer.portable(text)), "")],
         "Checksums": writer.checksums(),
         "How to make it again": writer.command(),
     }
@@ -66,9 +66,8 @@ def card_of(location: Location) -> Card:
 
 
 def write_card(prefix: str, manifest: Manifest) -> None:
-    """Write `P.card.md`, unless it stands. Replacing a dataset that a build made removes its card."""
-    if not store_for(prefix).stat(prefix + CARD_ENDING):
-        store_for(prefix).write(prefix + CARD_ENDING, [f"{card_of(Location.of(prefix, manifest))}\n".encode()])
+    """Write `P.card.md`. Replacing a dataset that a build made removes its card."""
+    store_for(prefix).write(prefix + CARD_ENDING, [f"{card_of(Location.of(prefix, manifest))}\n".encode()])
 
 
 @dataclass(frozen=True)
@@ -76,15 +75,15 @@ class _Writer:
     location: Location
     manifest: Manifest
 
-    def _path(self, address: object) -> str:
+    def portable(self, text: object) -> str:
         """Paths within a recipe's folder are shown from there, so that a card names no machine."""
         built = self.manifest.built
         folder = os.path.dirname(built.recipe.address) + "/" if built else ""
-        return str(address).removeprefix(folder if str(address).startswith(folder) else glob.escape(folder))
+        return re.sub(rf"(?<!\S)({re.escape(folder)}|{re.escape(glob.escape(folder))})", "", str(text))
 
     def _shown(self, options: Mapping[str, Any]) -> dict[str, Any]:
         def shown(value: Any) -> Any:
-            return list(map(self._path, value)) if isinstance(value, list | tuple) else self._path(value)
+            return list(map(self.portable, value)) if isinstance(value, list | tuple) else self.portable(value)
 
         known = {name: value for name, value in options.items() if name in OPTIONS}
         return {
@@ -127,12 +126,14 @@ class _Writer:
     def sources(self) -> list[str]:
         merged, dataset = self.manifest.merged, self.manifest.dataset
         if not merged:
-            facts = ", ".join(f"{key} {quoted(self._path(value))}" for key, value in (dataset or {}).items() if value)
+            facts = ", ".join(
+                f"{key} {quoted(self.portable(value))}" for key, value in (dataset or {}).items() if value
+            )
             return [f"The Hugging Face dataset with {facts}.", ""] if dataset else []
         total, asked = sum(each.tokens for each in merged) or 1, sum(each.tokens_asked or 0 for each in merged)
         rows = (
             [
-                quoted(self._path(each.dataset)),
+                quoted(self.portable(each.dataset)),
                 f"{each.documents:,}",
                 f"{each.tokens:,}",
                 f"{each.tokens / total:.1%}",
@@ -143,7 +144,7 @@ class _Writer:
         )
         heading = ["dataset", "documents", "tokens", "share", *(["share asked", "epochs"] if asked else []), "checksum"]
         options = [
-            f"- {quoted(self._path(each.dataset))}: {self._listed(each.options)}" for each in merged if each.options
+            f"- {quoted(self.portable(each.dataset))}: {self._listed(each.options)}" for each in merged if each.options
         ]
         return [
             *(["The figures are those of the training side.", ""] if asked and self.location.parts()[1:] else []),
@@ -155,7 +156,7 @@ class _Writer:
         inputs = self.manifest.inputs
         rows = (
             [
-                quoted(self._path(file.source)),
+                quoted(self.portable(file.source)),
                 readable_size(file.size),
                 _version(file),
                 f"{file.rows:,}",
@@ -175,7 +176,7 @@ class _Writer:
         rules = (
             f"A document is: {recipe.rules()}." if self.manifest.one_recipe else "Its sources differ in their rules."
         )
-        named = f"{quoted(self._path(recipe.tokenizer))}, with {recipe.vocab_size:,} ids"
+        named = f"{quoted(self.portable(recipe.tokenizer))}, with {recipe.vocab_size:,} ids"
         return [f"{named} and the SHA-256 {quoted(recipe.fingerprint)}.", "", rules, ""]
 
     def account(self) -> list[str]:
@@ -201,7 +202,7 @@ class _Writer:
     def benchmarks(self) -> list[str]:
         rows = [
             [
-                quoted(self._path(each.benchmark)),
+                quoted(self.portable(each.benchmark)),
                 *map("{:,}".format, (each.items, each.items_too_short, each.items_found, each.documents, each.tokens)),
             ]
             for each in self.manifest.benchmarks
@@ -226,9 +227,9 @@ class _Writer:
 
     def command(self) -> list[str]:
         manifest, options = self.manifest, own_options(self.manifest)
-        prefix = f"--output-prefix {shell_quoted(self._path(self.location.prefix))}"
+        prefix = f"--output-prefix {shell_quoted(self.portable(self.location.prefix))}"
         if manifest.merged:
-            datasets = " ".join(shell_quoted(self._path(name)) for name in options.get("input", ()))
+            datasets = " ".join(shell_quoted(self.portable(name)) for name in options.get("input", ()))
             command = f"dasktok merge {datasets} {self._flags(options, 'input')} {prefix}"
         else:
             commit = manifest.dataset and manifest.dataset.get("commit")

@@ -16,7 +16,7 @@ from dasktok.display.dashboard import on_dashboard
 from dasktok.display.logs import LogFiles, keeping_logs, noting_warnings
 from dasktok.display.scope import Scope, raise_if_cancelled, within
 from dasktok.errors import Cancelled, DasktokError, DatasetError
-from dasktok.formats.manifest import ENDING, Manifest, Provenance, read_manifest
+from dasktok.formats.manifest import CARD_ENDING, ENDING, Manifest, Provenance, read_manifest
 from dasktok.options.job import without_effect
 from dasktok.options.spelling import for_recipe
 from dasktok.recipe import lock as locks
@@ -100,14 +100,14 @@ class _Builder:
             tracker.set(step.name, "waiting" if step.reason else "fresh", step.reason and for_recipe(step.reason))
 
     def check_inputs(self) -> None:
-        """With `--locked`, compare the contents of the inputs that are to be read."""
+        """With `--locked`, compare the inputs' contents with the lock, and the checksums of the datasets that stand."""
         mistakes = Mistakes()
         for step in self._steps.values():
             with mistakes.noting(step.target.entry):
                 locked = self._locked[step.name]
-                if step.first and step.reason:
+                if step.first:
                     refuse_changes(list(locks.differences(self._versions(step), locked.inputs)))
-                elif step.manifest and not step.reason:
+                if step.manifest and not step.reason:
                     self._check_files(step, step.manifest)
         mistakes.raise_any()
 
@@ -250,7 +250,8 @@ class _Builder:
         manifest, earlier = read_manifest(step.workspace.prefix), self._locked.get(step.name)
         if not manifest:
             raise DatasetError(f"{step.workspace.prefix} was removed during the build. Run the same command again.")
-        write_card(step.workspace.prefix, manifest)
+        if step.reason or not step.workspace.store.stat(step.workspace.prefix + CARD_ENDING):
+            write_card(step.workspace.prefix, manifest)
         if not self._survey.is_locked:
             entry = self._survey.entry_of(step, earlier)
             entry.inputs, entry.files = self._versions(step), locks.files_of(manifest)

@@ -254,3 +254,22 @@ def test_a_dataset_of_the_recipe_is_not_taken_for_one_outside_it(project):
     project.recipe["mixes"] = {"all": {"datasets": ["tokens/books_text_document"]}}
     with pytest.raises(DasktokError, match="Name it `books`"):
         project.build()
+
+
+def test_a_card_that_was_left_behind_is_replaced_and_names_no_machine(project):
+    project.recipe["sources"]["code"]["strip"] = True  # of which the mix warns
+    (project.folder / "tokens").mkdir()
+    (card := project.folder / "tokens/anneal.card.md").write_text("of a dataset that was removed")
+    project.build()
+    assert "The recipes differ. tokens/web has" in card.read_text()
+
+
+def test_locked_names_a_changed_input_of_a_dataset_that_is_fresh(project):
+    file, lock = project.folder / "raw/books/a.jsonl", project.folder / "corpus.lock"
+    project.build("books")
+    committed = lock.read_text()
+    file.write_text(file.read_text().replace('"score": 1', '"score": 2'))
+    project.build("books")
+    lock.write_text(committed)
+    with pytest.raises(DatasetError, match=r"raw/books/a\.jsonl has changed"):
+        project.build("books", locked=True)
