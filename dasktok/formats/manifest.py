@@ -136,6 +136,7 @@ class DrawEnd:
     lineages: tuple[str, ...]  # which a dataset that is made from it, or from the same rows, shares
     tokenized: str  # a hash of what decided its documents' ids, and so their order
     seed: int
+    vocab_size: int  # its own, which decides how its ids are hashed. It is 0 for another tool's dataset
     place: Place = Place()
     used: int = 0  # the tokens before that place, when its training side had `tokens`
     tokens: int = 0

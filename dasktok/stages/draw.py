@@ -18,7 +18,7 @@ from dasktok.clusters.tasks import checkpoint
 from dasktok.core.arrays import running_total
 from dasktok.core.order import scrambled
 from dasktok.formats import Extent
-from dasktok.formats.manifest import Place
+from dasktok.formats.manifest import DrawEnd, Place
 from dasktok.stages.base import Runtime
 from dasktok.stages.hashing import Hashing
 from dasktok.stages.shards import Blob, Documents, read_piece, write_blob
@@ -82,13 +82,14 @@ class DrawOrder:
     """One dataset's order, from the place at which its draw begins. Its keys are made only if they are needed."""
 
     def __init__(
-        self, keying: Keying, size: Extent, start: Place, keys: Callable[[], Sequence[Piece]], runtime: Runtime
+        self, size: Extent, start: DrawEnd, keys: Callable[[Keying], Sequence[Piece]], runtime: Runtime
     ) -> None:
-        self.size, self._keying, self._start, self._keys, self._runtime = size, keying, start, keys, runtime
+        self._keying, self._start = Keying(start.seed, start.vocab_size), start.place
+        self.size, self._keys, self._runtime = size, keys, runtime
 
     @functools.cached_property
     def _tasks(self) -> list[Files]:
-        pieces = self._keys()
+        pieces = self._keys(self._keying)
         files = list(
             zip(pieces, running_total([each.length // KEY.itemsize for each in pieces]).tolist(), strict=False)
         )

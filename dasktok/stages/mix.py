@@ -142,16 +142,14 @@ class Mix:
     def _draws(
         self, sides: Sequence[Sequence[PlacedShard]], provenance: Provenance, folder: str, runtime: Runtime
     ) -> list[Draw]:
-        keying = Keying(self.seed, provenance.recipe["vocab_size"])
-
-        def keys(at: int) -> list[Piece]:
+        def keys(at: int, keying: Keying) -> list[Piece]:
             runs = [[placed] for placed in sides[at]]
             return [
                 piece for (piece,) in files_of_pairs("hash", keying, runs, subfolder(folder, ("keys", at)), runtime)
             ]
 
         orders = [
-            DrawOrder(keying, size_of(own), provenance.draws[at].place, functools.partial(keys, at), runtime)
+            DrawOrder(size_of(own), provenance.draws[at], functools.partial(keys, at), runtime)
             for at, own in enumerate(sides)
         ]
         return draws_of(self.mix, [source.dataset for source in provenance.merged], orders)

@@ -117,3 +117,11 @@ def test_after_follows_each_source_into_a_join_and_out_of_it(source, mix):
     assert not parts & mix("m2", "here/all", after="m1", train_tokens=2000)
     joined = mix("m3", "here/all", train_tokens=4000)
     assert not joined & mix("m4", "here/code", after="m3", train_tokens=1000)
+
+
+def test_another_tools_dataset_has_one_order_whatever_it_is_mixed_with(mix, client):
+    for ending in (".bin", ".idx"):
+        shutil.copy(f"here/web_text_document{ending}", f"theirs{ending}")
+    first = dasktok.merge(["theirs", "here/code"], output_prefix="m1", train_tokens=4000, client=client)
+    second = dasktok.merge("theirs", output_prefix="m2", after="m1", train_tokens=4000, client=client)
+    assert not set(map(first.source, range(len(first)))) & set(map(second.source, range(len(second))))

@@ -70,16 +70,18 @@ def _earlier_mix(name: str, prefix: str, seed: int) -> tuple[str, Manifest]:
 
 
 def _unused(member: Member, job: Job, prefix: str) -> DrawEnd:
-    manifest, own = member.manifest, None
+    manifest, own, vocab_size = member.manifest, None, 0
     if manifest:
         recipe = Recipe.from_stored(manifest.recipe)
+        vocab_size = recipe.vocab_size
         cut = (
             [manifest.options.get("max_length")] if "pieces" in manifest.added or "truncated" in manifest.notes else []
         )
         own = recipe.fingerprint, recipe.rules(), manifest.sentence_splitter, (manifest.chat or {}).get("template"), cut
     truncation = truncation_of(job.recorded())
     tokenized = fingerprint(own, member.columns if member.columns[1:] else None, truncation)
-    return DrawEnd(Link.of(member.prefix, member.checksum, prefix), member.lineages, tokenized, job.selection.seed)
+    link = Link.of(member.prefix, member.checksum, prefix)
+    return DrawEnd(link, member.lineages, tokenized, job.selection.seed, vocab_size)
 
 
 def _is_ancestor(end: DrawEnd, member: Member, present: Sequence[DrawEnd], prefix: str) -> bool:

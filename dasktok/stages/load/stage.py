@@ -388,15 +388,15 @@ class Load:
 
     def _draws(self, config: LoadConfig, wanted: Sequence[DocumentRange], runtime: Runtime) -> list[Draw]:
         """Draw before loading, so that only what is drawn is copied of a dataset that gives less than an epoch."""
-        members, keying = self.survey.members, Keying(self.job.selection.seed, config.vocab_size)
+        members = self.survey.members
         config = dataclasses.replace(config, folder=subfolder(config.folder, "draw"))
 
-        def keys(member: int) -> list[Piece]:
+        def keys(member: int, keying: Keying) -> list[Piece]:
             own = [each for each in wanted if each.member == member and not each.held_out]
             return [piece for files in files_of_ranges("hash", keying, config, own, runtime) for piece in files]
 
         orders = [
-            DrawOrder(keying, member.training, self._starts[at].place, functools.partial(keys, at), runtime)
+            DrawOrder(member.training, self._starts[at], functools.partial(keys, at), runtime)
             for at, member in enumerate(members)
         ]
         return draws_of(self.job.mix, [redacted(member.prefix) for member in members], orders)
