@@ -28,6 +28,7 @@ Checksumming = Callable[[Sequence[tuple[str, int, int]]], Sequence[tuple[int, in
 class LockedTokenizer(msgspec.Struct, omit_defaults=True):
     sha256: str
     commit: str | None = None  # on the hub
+    settings: str | None = None  # a hash of the special tokens and chat templates at that commit
 
 
 class Locked(msgspec.Struct, omit_defaults=True):

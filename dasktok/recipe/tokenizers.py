@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
+from dasktok.core.stored import fingerprint
 from dasktok.engines import TokenizerWithEngine, with_engine
 from dasktok.engines.choice import NOT_COMPILED
 from dasktok.errors import TokenizerError
@@ -28,7 +29,7 @@ class Tokenizers:
         with self._lock:
             if (key := _key(job)) not in self._loaded:
                 tokenizer = self._begun.pop(key, lambda: None)() or job_tokenizer(completed(job))
-                if locked and locked.commit and locked.sha256 != tokenizer.recipe.fingerprint:
+                if locked and locked.commit and not _is_as_locked(tokenizer, locked):
                     tokenizer = job_tokenizer(completed(job), _snapshot(tokenizer.recipe.tokenizer, locked))
                 if tokenizer.reason == NOT_COMPILED and self.is_worth_compiling:
                     tokenizer = with_engine(tokenizer, job.text.engine)
@@ -38,6 +39,17 @@ class Tokenizers:
 
 def _key(job: Job) -> object:
     return job.text, job.output.format, job.chat.enabled
+
+
+def _settings(tokenizer: TokenizerWithEngine) -> str:
+    chat = tokenizer.chat
+    return fingerprint(tokenizer.recipe.separators, chat and (chat.templates, chat.special_tokens))
+
+
+def _is_as_locked(tokenizer: TokenizerWithEngine, locked: LockedTokenizer) -> bool:
+    return locked.sha256 == tokenizer.recipe.fingerprint and (
+        not locked.commit or locked.settings == _settings(tokenizer)
+    )
 
 
 def _snapshot(name: str, locked: LockedTokenizer) -> str:
@@ -55,9 +67,11 @@ def _snapshot(name: str, locked: LockedTokenizer) -> str:
 def lock_of(tokenizer: TokenizerWithEngine, job: Job, earlier: LockedTokenizer | None) -> LockedTokenizer:
     """A commit that leaves the tokenizer as it was does not change the lock."""
     recipe = tokenizer.recipe
-    if earlier and earlier.sha256 == recipe.fingerprint:
+    if earlier and _is_as_locked(tokenizer, earlier):
         return earlier
     if job.text.tokenizer and not os.path.isabs(job.text.tokenizer):
         with contextlib.suppress(TokenizerError):  # it was loaded from a staged copy
-            return LockedTokenizer(recipe.fingerprint, downloaded_files(job.text.tokenizer)[0].name)
+            return LockedTokenizer(
+                recipe.fingerprint, downloaded_files(job.text.tokenizer)[0].name, _settings(tokenizer)
+            )
     return LockedTokenizer(recipe.fingerprint)

@@ -273,3 +273,30 @@ def test_locked_names_a_changed_input_of_a_dataset_that_is_fresh(project):
     lock.write_text(committed)
     with pytest.raises(DatasetError, match=r"raw/books/a\.jsonl has changed"):
         project.build("books", locked=True)
+
+
+def test_locked_builds_the_locked_commit_of_a_tokenizer_whose_end_token_has_changed(project):
+    repository = Path("hub/models--team--words").absolute()
+    offline = {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1"}
+
+    def publish(commit, end):
+        (folder := repository / "snapshots" / commit).mkdir(parents=True)
+        shutil.copy(project.folder / "tokenizer.json", folder)
+        (folder / "tokenizer_config.json").write_text(
+            json.dumps({"eos_token": end, "tokenizer_class": "PreTrainedTokenizerFast"})
+        )
+        (folder / "config.json").write_text("{}")
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+
+    def end_id(*flags):
+        shutil.rmtree(project.folder / "tokens", ignore_errors=True)
+        cli("build", project.save(), "books", "--cluster", project.client.scheduler.address, *flags, env=offline)
+        return dasktok.open(project.folder / "tokens/books")[0][-1]
+
+    project.recipe["defaults"] |= {"tokenizer": "team/words", "tokenizer_from": "file", "eod_token": None}
+    publish("a" * 40, "<eod>")
+    locked = end_id()
+    publish("b" * 40, "x")
+    assert end_id("--locked") == locked != end_id()
+    assert "b" * 40 in (project.folder / "corpus.lock").read_text()
