@@ -29,6 +29,7 @@ from dasktok.recipe.tokenizers import Tokenizers, lock_of
 from dasktok.run.runner import is_finished_by
 from dasktok.sources import InputFile, resolve
 from dasktok.sources.id_list import read_ids
+from dasktok.stages.load.after import earlier_mix
 from dasktok.stages.tokenize.prepare import WORTH_COMPILING, Prepared, completed
 from dasktok.stages.tokenize.stage import Tokenize
 from dasktok.stores import ThreadPool, redacted, store_for
@@ -137,6 +138,8 @@ class Survey:
             else:
                 name = self.recipe.folder.portable(address, _given(target))
                 step.needs[name], step.others[name], tokenizer = _outside(address, self.recipe)
+                if address in step.job.mix.after:
+                    earlier_mix(address, step.job.output.prefix, selection.seed)
             tokenizers += [(name, *tokenizer)] if tokenizer and address not in step.job.mix.after else []
         for warning in without_effect(completed(step.job).replace(**dict.fromkeys(_OF_THE_CLUSTER)), has_cluster=True):
             log.warning("%s", for_recipe(warning))
@@ -233,7 +236,7 @@ class Survey:
         if step.first:
             is_pinned = locked.tokenizer and locked.tokenizer.commit  # and so that commit was loaded
             changed += ["its tokenizer has changed"] * (now.tokenizer != locked.tokenizer and not is_pinned)
-            sizes = {name: version.split()[0] for name, version in locked.inputs.items()}
+            sizes = {name: version.partition(" ")[0] for name, version in locked.inputs.items()}
             changed += differences({name: str(file.size) for name, file in self.inputs_of(step).items()}, sizes)
         refuse_changes(changed)
 

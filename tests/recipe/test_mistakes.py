@@ -1,5 +1,6 @@
 """A recipe's mistakes are found before any work, with their lines, and YAML means what was typed."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,19 @@ mixes:
         5,
         "b",
     )
+
+
+def test_an_outside_mix_that_cannot_be_followed_is_refused_before_any_work(project, tokenize):
+    tokenize(project.folder / "raw/books", output_prefix=project.folder / "old/books")
+    project.recipe["mixes"]["anneal"]["after"] = "old/books"
+    with pytest.raises(DasktokError, match="does not record where its draws ended"):
+        project.build()
+    assert not (project.folder / "tokens").exists()
+
+
+def test_a_lock_with_an_emptied_version_is_refused(project):
+    project.build("books")
+    lock = project.folder / "corpus.lock"
+    lock.write_text(re.sub(r'(a\.jsonl": )".*"', r'\1""', lock.read_text()))
+    with pytest.raises(DasktokError, match=r"a\.jsonl has changed"):
+        project.build("books", locked=True)

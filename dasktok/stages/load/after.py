@@ -29,7 +29,7 @@ def carried(ends_of: Sequence[tuple[str, Manifest]], prefix: str) -> list[DrawEn
 def starts_of(job: Job, members: Sequence[Member]) -> list[DrawEnd]:
     """Where the draw of each dataset begins, followed by the ends that the earlier mixes record of other datasets."""
     prefix, seed = absolute(job.output.prefix), job.selection.seed
-    ends = carried([_earlier_mix(name, prefix, seed) for name in job.mix.after], prefix)
+    ends = carried([earlier_mix(name, prefix, seed) for name in job.mix.after], prefix)
     fresh = [_unused(member, job, prefix) for member in members]
     others, starts = dict.fromkeys(ends), []
     for member, own in zip(members, fresh, strict=True):
@@ -49,7 +49,8 @@ def starts_of(job: Job, members: Sequence[Member]) -> list[DrawEnd]:
     return [*starts, *others]
 
 
-def _earlier_mix(name: str, prefix: str, seed: int) -> tuple[str, Manifest]:
+def earlier_mix(name: str, prefix: str, seed: int) -> tuple[str, Manifest]:
+    """Its prefix and manifest. Raises if the mix at `prefix` cannot come after it."""
     try:
         location = locate(name)
     except DatasetError as error:
