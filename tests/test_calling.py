@@ -134,7 +134,7 @@ def test_errors_and_warnings_are_spelt_for_their_caller(tokenize, client, small_
     with pytest.raises(dasktok.UsageError, match=r"^Give one of `doc`, `token`, `pack` and `id`"):
         dasktok.show(data)
     command, given = parse(["show", "out/data"])
-    with pytest.raises(dasktok.UsageError, match=r"^Give one of --doc, --token and --pack"):
+    with pytest.raises(dasktok.UsageError, match=r"^Give one of --doc, --token, --pack and --id"):
         command(given)
 
 

@@ -149,7 +149,8 @@ def test_a_run_that_nobody_watches_loads_no_template(small_tokenizer):
     write_jsonl("in.jsonl", make_texts(5))
     script = f"""
 import sys
-from dasktok import cli, markup
+from dasktok import cli
+from dasktok.core import markup
 assert not sys.modules.keys() & {{"jinja2", "dask"}}
 assert cli.main("--input in.jsonl --tokenizer {small_tokenizer} --output-prefix out --workers 1".split()) == 0
 assert not markup._environment.cache_info().misses

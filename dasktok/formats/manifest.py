@@ -24,6 +24,7 @@ UNMATCHED_ENDING = ".unmatched.txt"  # the ids of `--drop-ids` that no row has
 # For `--append`: the MinHash of every document that was compared, and the hash of each one dropped after `--dedup`.
 MINHASH_ENDING, HASHES_ENDING = ".minhash.keys", ".hashes.keys"
 SIDE_ENDINGS = *LIST_ENDINGS, UNMATCHED_ENDING, MINHASH_ENDING, HASHES_ENDING
+WITH_PATHS = ".csv.gz", ".ds.metadata"  # index files that name inputs or the tokenizer, and so differ between machines
 FORMAT_VERSION = 2  # a dataset with no mask, packs or folder has 1, so that earlier versions read it too
 UNLIKE_SPLITS = "unlike_splits"  # the note of a merge whose sides do not follow from one share
 MOST_LEFT_OUT = 1000
@@ -332,7 +333,7 @@ class Manifest(Provenance, Contents):
     @property
     def checksum(self) -> str:
         """A hash of the documents, which stays the same when the dataset is moved or made again."""
-        return hashed([(file.size, file.crc32) for file in self.token_files])
+        return hashed([(file.size, file.crc32) for file in self.token_files if not file.name.endswith(WITH_PATHS)])
 
     def outdated_options(self) -> list[str]:
         """Return the options of an older dataset that can give another result today."""

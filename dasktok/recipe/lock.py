@@ -10,7 +10,8 @@ import msgspec
 
 from dasktok.core.stored import Unreadable, decode, encode
 from dasktok.errors import DatasetError, UsageError
-from dasktok.formats.manifest import Manifest
+from dasktok.formats import origins
+from dasktok.formats.manifest import WITH_PATHS, Manifest
 from dasktok.recipe.recipe import RecipeFile
 from dasktok.sources import InputFile
 from dasktok.stores import Missing, absolute, combined_crc, store_for
@@ -20,8 +21,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RANGE_BYTES = 256 << 20
 MOST_NAMED = 8
-# These files hold the paths of inputs or of the tokenizer, which differ from one machine to the next.
-_WITH_PATHS = (".csv.gz", ".ds.metadata", ".sources")
+_NOT_PORTABLE = *WITH_PATHS, origins.ENDING  # the bytes of the last depend on the version of zlib
 Checksumming = Callable[[Sequence[tuple[str, int, int]]], Sequence[tuple[int, int]]]  # from ranges to CRCs and sizes
 
 
@@ -82,7 +82,7 @@ def write_lock(recipe: RecipeFile, datasets: Mapping[str, Locked]) -> None:
 
 
 def files_of(manifest: Manifest) -> dict[str, str]:
-    files = (file for file in manifest.token_files if not file.name.endswith(_WITH_PATHS))
+    files = (file for file in manifest.token_files if not file.name.endswith(_NOT_PORTABLE))
     return {file.name: f"{file.size} bytes, crc32 {file.crc32}" for file in files}
 
 

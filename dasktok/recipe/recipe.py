@@ -193,6 +193,8 @@ class _Reader:
         given = _options(entry, [*_OF_A_MIX, "datasets"], "a mix. Give it to the sources")
         is_join = "datasets" in given and all(given[name].is_null for name in _OF_A_DRAW if name in given)
         left_out = *_NOT_BY_DEFAULT, *(_OF_A_DRAW if is_join else ())
+        if _values({name: own for name, own in self.defaults.items() if name == "chat"}).get("chat"):
+            left_out += ("near_dedup", "minhash")  # which cannot compare finished conversations
         entries = {name: own for name, own in self.defaults.items() if name in _OF_A_MIX and name not in left_out}
         entries |= given
         listed = [own for name in ("weights", "datasets") if (own := entries.pop(name, None)) and not own.is_null]

@@ -272,6 +272,16 @@ def _check_needed(step: Step, other: Step, address: str, steps: Mapping[str, Ste
     if address != other.job.output.prefix and not (other.job.datasets or other.job.selection.validation):
         raise UsageError(f"`{other.name}` has no sides. Give it `validation`, or name all of it.")
     if address not in step.job.mix.after:
+        lengths = completed(other.job).lengths
+        if step.job.selection.near_dedup and other.job.chat.enabled:
+            raise UsageError(
+                f"--near-dedup cannot compare the finished conversations of `{other.name}`. Give `{step.name}` "
+                "`near_dedup: false`, or tokenize all of those conversations as one source."
+            )
+        if step.job.selection.dedups and (lengths.too_long == "split" or lengths.pack == "concat"):
+            log.warning(
+                "It will fail if `%s` has cut a text, as pieces cannot be de-duplicated. Cut in the mix.", other.name
+            )
         return
     if other.job.mix.is_asked and other.job.selection.seed != step.job.selection.seed:
         raise UsageError(f"It comes after `{other.name}`, so it needs the same `seed`, {other.job.selection.seed}.")

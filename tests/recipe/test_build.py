@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import dasktok
-from dasktok.errors import DasktokError, DatasetError
+from dasktok.errors import DasktokError, DatasetError, UsageError
 from dasktok.recipe import build
 from tests.recipe.conftest import rows
+from tests.support.conversations import CHATML, make_conversations
 from tests.support.jobs import cli, digests, write_jsonl
 
 ALL = ["books", "code", "web", "main", "anneal"]
@@ -300,3 +301,19 @@ def test_locked_builds_the_locked_commit_of_a_tokenizer_whose_end_token_has_chan
     publish("b" * 40, "x")
     assert end_id("--locked") == locked != end_id()
     assert "b" * 40 in (project.folder / "corpus.lock").read_text()
+
+
+def test_a_default_near_dedup_is_left_to_the_sources_if_they_are_conversations(project):
+    write_jsonl(project.folder / "talks.jsonl", [{"messages": each} for each in make_conversations(9)])
+    (project.folder / "t.jinja").write_text(CHATML)
+    project.recipe["defaults"] = {
+        "tokenizer": "tokenizer.json",
+        "chat": True,
+        "chat_template": "t.jinja",
+        "near_dedup": True,
+    }
+    project.recipe |= {"sources": {"talks": {"input": "talks.jsonl"}}, "mixes": {"all": {"datasets": "talks"}}}
+    assert project.build().built == ["talks", "all"]
+    project.recipe["mixes"]["all"]["near_dedup"] = True
+    with pytest.raises(UsageError, match="finished conversations"):
+        project.build()

@@ -28,17 +28,11 @@ def manifest(prefix):
         assert stored["format_version"] == 2
         files, stored["format_version"] = [file for file in files if ".tokenizer/" not in file["name"]], 1
     merged = [{key: each[key] for key in ("size", "documents", "tokens")} for each in stored["merged"]]
-    for reasons in (
-        "ledger",
-        "listing",
-        "dropped",
-        "unused",
-        "added",
-        "notes",
-        "benchmarks",
-        "chat",
-    ):  # `rows_filtered` has their sum
-        stored.pop(reasons, None)
+    reasons = "ledger", "listing", "dropped", "unused", "added", "notes", "benchmarks"  # `rows_filtered` has their sum
+    for newer in (*reasons, "chat"):
+        stored.pop(newer, None)
+    assert not any(stored.pop(newer, None) for newer in ("built", "draws", "listed", "near_duplicates"))
+    assert not any([file.pop("crc32", None) for file in stored["inputs"]])  # noqa: C419 - it must pop them all
     defaults = json.loads(json.dumps({name: OPTIONS[name].default for name in OPTIONS.keys() - old_options()}))
     options = {name: value for name, value in stored["options"].items() if (name, value) not in defaults.items()}
     options |= {"input": len(stored["options"]["input"])}

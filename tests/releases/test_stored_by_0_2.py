@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import dasktok
+from dasktok.errors import DatasetError
 from tests.support.conversations import CHATML, make_conversations
 from tests.support.jobs import make_texts, write_jsonl
 
@@ -55,6 +56,10 @@ def test_a_dataset_opens_verifies_and_counts_as_finished(folder, client, monkeyp
     old = dasktok.open(f"{name}/data")
     assert old.manifest["dasktok_version"] == "0.2.0" and dasktok.verify(f"{name}/data").problems == []
     assert run(f"{name}/data").report.already_finished
-    assert ("An earlier version made" in capsys.readouterr().err) == (name in ("olmo", "chat", "dated"))
-    if name != "dated":
+    assert ("An earlier version made" in capsys.readouterr().err) == (name in ("olmo", "chat", "dated", "mix"))
+    if name == "mix":  # which draws other documents today, and records where it ended
+        with pytest.raises(DatasetError, match="does not record where"):
+            dasktok.merge("truncated/data", output_prefix="next/data", after="mix/data", client=client)
+        assert dasktok.info("mix/data").changed_sources == []
+    elif name != "dated":
         assert [each.tolist() for each in run(f"today/{name}/data")] == [each.tolist() for each in old]

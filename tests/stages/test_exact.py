@@ -1,5 +1,6 @@
 """The ids are the tokenizer's own, and the bytes depend on the input and the options alone."""
 
+import functools
 import gzip
 import json
 import os
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import dasktok
+from dasktok.stages.tokenize import task
 from tests.support.jobs import EOD, GPT2, digests, loopback_cluster, make_texts, write_jsonl
 
 FAMILIES = {
@@ -170,6 +172,7 @@ def test_a_mismatch_voids_all_that_the_fast_engine_made(tokenize, clients, monke
             return super().encode(["wrong"] * len(cells) if self.wrong else cells, dtype)
 
     monkeypatch.setattr("dasktok.stages.tokenize.task.Encoder", Faulty)
+    monkeypatch.setattr(task, "_encoder", functools.lru_cache(1)(task._encoder.__wrapped__))  # one may be built already
     data = tokenize(source, partition_size="5kB", client=clients[0])
     assert digests("out/data") == digests("out/right")
     assert data.report.engine == "reference"

@@ -314,7 +314,11 @@ def _field(table: pa.RecordBatch, name: str) -> list[Any]:
         return [None] * len(table)
     array = _select(table, name)
     values = _values(array.view(_TEXT_TYPES[array.type]) if array.type in _TEXT_TYPES else array, repr(name))
-    return [each if each is None else Float32(each) for each in values] if array.type == pa.float32() else values
+    return _as_float32(values) if pa.float32() in (array.type, getattr(array.type, "value_type", None)) else values
+
+
+def _as_float32(value: Any) -> Any:
+    return list(map(_as_float32, value)) if isinstance(value, list) else None if value is None else Float32(value)
 
 
 def _cells(array: pa.Array, column: str) -> Sequence[Cell]:
