@@ -29,7 +29,7 @@ def manifest(prefix):
         files, stored["format_version"] = [file for file in files if ".tokenizer/" not in file["name"]], 1
     merged = [{key: each[key] for key in ("size", "documents", "tokens")} for each in stored["merged"]]
     reasons = "ledger", "listing", "dropped", "unused", "added", "notes", "benchmarks"  # `rows_filtered` has their sum
-    for newer in (*reasons, "chat"):
+    for newer in (*reasons, "chat", "lineages"):
         stored.pop(newer, None)
     assert not any(stored.pop(newer, None) for newer in ("built", "draws", "listed", "near_duplicates"))
     assert not any([file.pop("crc32", None) for file in stored["inputs"]])  # noqa: C419 - it must pop them all
