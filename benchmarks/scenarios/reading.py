@@ -48,7 +48,7 @@ def windows_and_find(bench: Bench) -> Iterator[Finding]:
     yield from _from_disk(bench, data, token_file)
     for phrase in "the kernel", "e":
         search = Search(data, phrase, 20)
-        wall, cpu = _timed(bench, lambda search=search: search.tally(0, len(data)))
+        wall, cpu = _timed(bench, lambda search=search: search.tally((0, len(data))))
         yield Finding(f"find {phrase!r}", _rate(data.tokens, wall, cpu), "50M or more", data.tokens / wall >= 50e6)
     yield from _from_bucket(bench, token_file.parent)
 
