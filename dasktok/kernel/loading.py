@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 import os
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from dasktok.core.stored import hashed
 from dasktok.errors import DasktokError
 from dasktok.kernel.frame import Entry, Frame
 from dasktok.tokenizers import cache
+
+log = logging.getLogger(__name__)
 
 
 class Unavailable(DasktokError):
@@ -40,6 +43,9 @@ _loaded: list[Kernel] = []
 def load() -> Kernel:
     """Load the compiled loops. The first process that needs them compiles them, which takes some seconds."""
     with _lock:
+        if not is_compiled():
+            message = "Compiling  dasktok's loops for this kind of CPU, which is done once and takes some seconds"
+            log.info(message, extra={"verbatim": True})  # so that a build shows it too
         if not _loaded:
             _loaded.append(_linked(msgspec.msgpack.decode(object_code(), type=ObjectCode)))
         return _loaded[0]

@@ -1,5 +1,6 @@
 """The loops are compiled once for each kind of CPU, and a small job never waits for that."""
 
+import json
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import dasktok
 from dasktok.engines import with_engine
 from dasktok.kernel import loading
 from dasktok.options import TextOptions
@@ -38,6 +40,14 @@ def test_only_a_big_first_job_compiles_and_small_ones_then_use_its_code(tokenize
     monkeypatch.setattr(loading, "_loaded", [])
     assert tokenize(source).report.engine == "fast" and never_compiled == [1]
     assert digests("first/data") == digests("out/data")
+
+
+def test_a_build_that_must_compile_says_why_it_waits(client, small_tokenizer, never_compiled, capsys):
+    source = {"input": str(write_jsonl("in.jsonl", make_texts(5))), "near_dedup": True}
+    recipe = {"output": "tokens", "defaults": {"tokenizer": str(small_tokenizer)}, "sources": {"web": source}}
+    Path("corpus.yaml").write_text(json.dumps(recipe))
+    dasktok.build("corpus.yaml", client=client)
+    assert capsys.readouterr().err.count("Compiling") == len(never_compiled) == 1
 
 
 def test_of_many_that_lack_an_entry_one_makes_it(never_compiled):

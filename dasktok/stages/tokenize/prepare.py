@@ -176,7 +176,6 @@ class Prepared:
         is_small = self.source.size < WORTH_COMPILING and not (self.source.in_memory and self.source.in_memory.graph)
         needs_words = self.job.selection.decontaminate or self.job.selection.near_dedup
         if tokenizer.reason == NOT_COMPILED and (not is_small or needs_words):
-            log.info("Compiling  the fast engine for this kind of CPU, which is done once and takes some seconds")
             tokenizer = with_engine(tokenizer, self.job.text.engine)
         if note := version_note(self.job.text):
             log.info("Megatron   %s", note)
