@@ -12,6 +12,7 @@ from typing import Any
 from dasktok.core.markup import Shown, shell_quoted
 from dasktok.core.units import counted, readable_size
 from dasktok.dataset.dataset import Dataset
+from dasktok.dataset.findings import account_figures
 from dasktok.dataset.info import lengths_of
 from dasktok.dataset.locate import Location
 from dasktok.dataset.sources import own_options
@@ -182,11 +183,8 @@ class _Writer:
     def account(self) -> list[str]:
         account, listed = self.manifest.ledger.account(), self.manifest.listed
         rows = [
-            [
-                html.escape(one_line(label)) if re.fullmatch(r"[a-z ,-]+", label) else quoted(label),
-                f"{count:+,}" if 0 < at < len(account) - 1 else f"{count:,}",
-            ]
-            for at, (label, count) in enumerate(account)
+            [html.escape(one_line(label)) if re.fullmatch(r"[a-z ,-]+", label) else quoted(label), figure]
+            for (label, _), figure in zip(account, account_figures(account), strict=True)
         ]
         notes = self.manifest.notes
         more = [

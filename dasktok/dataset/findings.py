@@ -29,8 +29,13 @@ QUOTING = ("Twins", "Benchmarks")  # the headings whose lines hold the user's te
 SHOWN_KEYS = 8
 
 
+def account_figures(entries: Account) -> list[str]:
+    """The first and the last are totals. Those between them are changes, and have a sign."""
+    return [f"{count:+,}" if 0 < at < len(entries) - 1 else f"{count:,}" for at, (_, count) in enumerate(entries)]
+
+
 def account_lines(entries: Account) -> list[str]:
-    figures = [f"{count:+,}" if 0 < at < len(entries) - 1 else f"{count:,}" for at, (_, count) in enumerate(entries)]
+    figures = account_figures(entries)
     return [f"{figure:>{max(map(len, figures))}} {label}" for figure, (label, _) in zip(figures, entries, strict=True)]
 
 

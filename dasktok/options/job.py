@@ -280,6 +280,11 @@ def _from_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def name_of_key(key: str) -> str:
+    """A key in a file may be spelt as a flag is."""
+    return key.lstrip("-").replace("-", "_")
+
+
 def _from_variables(environment: Mapping[str, str]) -> dict[str, Any]:
     known = {f"DASKTOK_{name.upper()}": option for name, option in BY_NAME.items()}
     values = {}
@@ -313,7 +318,7 @@ def _from_file(config: str | os.PathLike[str] | None) -> dict[str, Any]:
         return {}
     values = {}
     for key, raw in read_yaml(path).items():
-        name = str(key).lstrip("-").replace("-", "_")
+        name = name_of_key(str(key))
         if name not in BY_NAME:
             raise UsageError(f"{path} has the key {key}, which is not an option.{suggestion(name, BY_NAME)}")
         option = BY_NAME[name]

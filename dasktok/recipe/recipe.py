@@ -1,6 +1,7 @@
 """A recipe as jobs: each dataset's options, and the datasets that it needs. Nothing but the recipe is read here."""
 
 import contextlib
+import glob
 import graphlib
 import os
 import re
@@ -20,6 +21,7 @@ from dasktok.options.job import (
     make_job,
     merge_job_of,
     missing_options,
+    name_of_key,
     without_secrets,
 )
 from dasktok.options.spelling import for_recipe
@@ -102,7 +104,7 @@ def read_recipe(path: str | os.PathLike[str], given: Mapping[str, Any]) -> Recip
     top, folder = read_document(file), Folder(os.path.dirname(os.path.abspath(file)))
     sections = top.mapping()
     for stray in (entry for name, entry in sections.items() if name not in SECTIONS):
-        is_option = _normal(stray.name) in BY_NAME
+        is_option = name_of_key(stray.name) in BY_NAME
         advice = " An option belongs under `defaults`." if is_option else suggestion(stray.name, SECTIONS)
         raise stray.mistake(f"A recipe has {', '.join(SECTIONS)}, and no `{stray.name}`.{advice}")
     if "output" not in sections or sections["output"].is_null or not sections["output"].text():
@@ -136,15 +138,11 @@ def _check_names(sources: Mapping[str, Entry], mixes: Mapping[str, Entry], top: 
             raise entry.mistake(f"`{name}` is the name of one side of `{whole}`. Rename it.")
 
 
-def _normal(key: str) -> str:
-    return key.lstrip("-").replace("-", "_")
-
-
 def _options(section: Entry, allowed: Collection[str], kind: str) -> dict[str, Entry]:
     """A section's entries, by the options' own names."""
     found: dict[str, Entry] = {}
     for key, entry in section.mapping().items():
-        name = BY_NAME[_normal(key)].name if _normal(key) in BY_NAME else key
+        name = BY_NAME[name_of_key(key)].name if name_of_key(key) in BY_NAME else key
         if name in _NOT_IN_A_RECIPE:
             raise entry.mistake(f"`{key}` cannot stand in a recipe. {_NOT_IN_A_RECIPE[name]}")
         if name in BUILD_OPTIONS and name not in allowed:
@@ -152,7 +150,7 @@ def _options(section: Entry, allowed: Collection[str], kind: str) -> dict[str, E
         if name in OPTIONS and name not in allowed:
             raise entry.mistake(f"`{key}` is not an option of {kind}.")
         if name not in allowed:
-            raise entry.mistake(f"`{key}` is not an option.{suggestion(_normal(key), allowed)}")
+            raise entry.mistake(f"`{key}` is not an option.{suggestion(name_of_key(key), allowed)}")
         if name in found:
             raise entry.mistake(f"`{key}` is given twice, here and on line {found[name].line}. Keep one.")
         found[name] = entry
@@ -221,7 +219,7 @@ class _Reader:
         return _target(entry, job, {"datasets": tuple(name for name, _ in members), **typed}, needs)
 
     def _takes_default(self, dataset: str | None, option: str) -> bool:
-        return dataset is not None and option not in map(_normal, self.datasets[dataset].mapping())
+        return dataset is not None and option not in map(name_of_key, self.datasets[dataset].mapping())
 
     def _epochs(self, entry: Entry, members: Sequence[str]) -> tuple[str, ...]:
         """`max_epochs` by dataset. Those that it does not name keep the default."""
@@ -258,7 +256,7 @@ class _Reader:
         whole = re.sub("_(train|valid)$", "", given) if given not in self.prefixes else given
         if whole in self.prefixes:
             address = self.prefixes[whole] + given.removeprefix(whole)
-        elif "/" in given or any(Path(self.folder.path).glob(re.sub(r"([*?\[])", r"[\1]", given) + "[._]*")):
+        elif "/" in given or any(Path(self.folder.path).glob(glob.escape(given) + "[._]*")):
             address = self.folder.address(given).removesuffix(ENDING)
         else:
             advice = suggestion(given, self.prefixes) or " Name a dataset outside the recipe by its path."

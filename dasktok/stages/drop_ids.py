@@ -71,7 +71,8 @@ class MatchIds:
     def run(self, shards: ShardSet, runtime: Runtime) -> tuple[ShardSet, Changes]:
         # An id is a whole line. Spaces around it are more often a slip than a part of it, so it matches either way.
         forms = frozenset(form for line in self._ids for form in (line, line.strip()))
-        stored = Stored.of(forms, frozenset[str], runtime.folder(self, shards))
+        folder = runtime.folder(self, shards)
+        stored = Stored.of(forms, frozenset[str], folder)
         matches = runtime.map(self.name, _matches, [(stored, pair) for pair in pairs(shards.shards)])
         if all(own is None for own in matches):
             raise InputError(f"No row has an id, {NO_IDS}")
@@ -85,7 +86,7 @@ class MatchIds:
             shards,
             provenance=dataclasses.replace(shards.provenance, listed=listed),
             lists={**shards.lists, UNMATCHED_ENDING: lines},
-            listed_ids=Stored.of(frozenset(found), frozenset[str], runtime.folder(self, shards)) if found else None,
+            listed_ids=Stored.of(frozenset(found), frozenset[str], folder) if found else None,
         ), Changes()
 
     def _unmatched_so_far(self, shards: ShardSet) -> list[str]:
