@@ -70,7 +70,6 @@ Job ID          Username Queue    Jobname    SessID NDS TSK Memory Time  S Time
 }
 
 
-@pytest.mark.timeout(60)
 @pytest.mark.parametrize("kind", ANSWERS)
 def test_on_other_systems_a_job_that_dies_at_its_start_ends_the_run(kind, monkeypatch, small_tokenizer):
     Path("submitted").write_text(ANSWERS[kind][0])

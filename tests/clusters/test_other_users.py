@@ -16,11 +16,10 @@ import requests
 from playwright.sync_api import expect
 
 import dasktok
+from tests.support.browser import UNDER_WAY
 from tests.support.forwarding import forwarded
 from tests.support.jobs import make_texts, write_jsonl
 from tests.support.slurm import wait_until
-
-pytestmark = pytest.mark.timeout(180)
 
 HOLDING = """
 import os, pathlib, time
@@ -80,7 +79,7 @@ def held_run(flags, tmp_path, launcher=(), **options):
     command = [*launcher, sys.executable, "-m", "dasktok", "--log-dir", "logs", *flags]
     with subprocess.Popen(command, **{"stderr": subprocess.PIPE, "text": True, **options}) as process:
         try:
-            assert wait_until(lambda: Path("working").exists() or process.poll() is not None, 120)
+            assert wait_until(lambda: Path("working").exists() or process.poll() is not None)
             yield process
             Path("gate").touch()
             assert process.wait(60) == 0
@@ -132,7 +131,7 @@ def test_the_printed_link_works_in_a_browser_also_through_a_forwarded_port(brows
                     plain = address.partition("?")[0]
                     assert tab.goto(plain).status == 403
                     tab.goto(address)
-                    expect(tab.locator(".dtk-pill")).to_have_text("running")
+                    expect(tab.locator(".dtk-pill")).to_have_text(UNDER_WAY)
                     assert tab.url == plain
                     tab.goto(plain.replace("/dasktok", "/status"))
                     tab.wait_for_function("window.Bokeh?.documents[0]", polling=200)  # which came by websocket

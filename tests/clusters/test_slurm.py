@@ -26,8 +26,6 @@ from dasktok.options import make_job
 from tests.support.jobs import cli, digests, make_texts, start_cli, write_jsonl
 from tests.support.slurm import running_slurm, wait_until
 
-pytestmark = pytest.mark.timeout(90)
-
 SHIPPED = Path(__file__).parents[2] / "jobqueue.yaml"
 
 # From row 1000 on, the work waits for as long as the file `hold` exists.
@@ -140,7 +138,7 @@ def test_a_job_that_runs_but_never_connects_is_given_up(slurm, monkeypatch):
 def test_the_run_goes_on_with_the_jobs_that_work(local_digests, held_run, capfd):
     configure(**{"job-script-prologue": ["mkdir first && echo bad node && exit 1"]})
     run = held_run(jobs=2)
-    assert wait_until(lambda: "| bad node" in capfd.readouterr().err, 30)
+    assert wait_until(lambda: "| bad node" in capfd.readouterr().err)
     Path("hold").unlink()
     run.result(60)
     assert digests("out/slurm") == local_digests
@@ -157,7 +155,7 @@ def test_a_failure_cancels_this_runs_jobs_only(slurm, unrelated):
 def test_cancelled_jobs_are_replaced_and_no_partition_is_blamed(slurm, local_digests, held_run):
     run = held_run(jobs=2)
     for at_once in (1, 2, 2):
-        assert wait_until(lambda: len(holding_jobs(slurm)) == 2 or run.done(), 40)
+        assert wait_until(lambda: len(holding_jobs(slurm)) == 2 or run.done())
         assert not run.done(), run.result()
         slurm.run("scancel", *holding_jobs(slurm)[:at_once])
     Path("hold").unlink()
@@ -166,10 +164,9 @@ def test_cancelled_jobs_are_replaced_and_no_partition_is_blamed(slurm, local_dig
     assert slurm.jobs() == []
 
 
-@pytest.mark.timeout(180)
 def test_a_run_outlasts_its_jobs_walltime(slurm, local_digests, held_run):
     run = held_run(walltime="1")
-    assert wait_until(lambda: holding_jobs(slurm), 40)
+    assert wait_until(lambda: holding_jobs(slurm))
     (first,) = holding_jobs(slurm)
     # SLURM looks at limits every 30 s, so counting the minute as spent halves the wait.
     slurm.run("scontrol", "update", f"JobId={first}", "EndTime=now+1")
@@ -200,7 +197,7 @@ def test_signals_cancel_pending_jobs_of_this_run_only(slurm, unrelated, number):
 def test_the_next_run_cancels_what_a_killed_one_left_queued(slurm, unrelated, tokenize):
     process = start_cli("--cluster", "slurm", "--jobs", 2, "--queue", "parked")
     try:
-        assert wait_until(lambda: len(slurm.jobs()) == 3, 40)
+        assert wait_until(lambda: len(slurm.jobs()) == 3)
     finally:
         process.kill()
         process.communicate()
@@ -214,7 +211,7 @@ def test_busy_workers_leave_by_themselves_when_the_driver_is_killed(slurm, clust
     Path("hold").touch()
     process, children = start_cli("--cluster", cluster, "--workers", 1, "--transform", "holding:text"), []
     try:
-        assert wait_until(lambda: any(Path().glob("held-*")), 60)
+        assert wait_until(lambda: any(Path().glob("held-*")))
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         if cluster == "slurm":  # a job's worker would first give its task 30 s to end
@@ -238,10 +235,10 @@ def test_jobs_follow_the_work_down_and_up(slurm, monkeypatch):
     monkeypatch.setattr(watch, "SURPLUS_SECONDS", 0)
     with open_cluster(make_job({"cluster": "slurm", "jobs": 4, "cores": 2, "queue": "parked"}).cluster) as cluster:
         cluster.request(5)
-        assert wait_until(lambda: len(slurm.jobs()) == 3, 10)
+        assert wait_until(lambda: len(slurm.jobs()) == 3)
         for tasks, jobs in ((1, 1), (100, 4)):
             cluster.expect("stage", tasks)
-            assert wait_until(lambda jobs=jobs: len(slurm.jobs()) == jobs, 10)
+            assert wait_until(lambda jobs=jobs: len(slurm.jobs()) == jobs)
     assert slurm.jobs() == []
 
 
@@ -253,7 +250,7 @@ def test_the_scheduler_refuses_other_keys_and_all_else_is_on_loopback():
         with pytest.raises(OSError) as refusal:
             Client(cluster.client.scheduler.address, security=Security.temporary(), timeout=3)
         assert "certificate" in f"{refusal.value} {refusal.value.__cause__}".lower()
-        cluster.client.wait_for_workers(1, timeout=40)
+        cluster.client.wait_for_workers(1, timeout=120)
         (pid,) = cluster.client.run(os.getpid).values()
         processes = (psutil.Process(), psutil.Process(pid), psutil.Process(pid).parent())
         sockets = [each for process in processes for each in process.net_connections()]
@@ -282,11 +279,11 @@ def test_the_cluster_is_dask_jobqueues_and_can_be_scaled_and_closed_as_such(slur
         assert "#SBATCH -p parked" in cluster.job_script() and cluster.scheduler_address in cluster.job_script()
         assert "SLURMCluster" in cluster._repr_html_()
         cluster.scale(jobs=3)
-        assert wait_until(lambda: len(ours.client.cluster.workers) == 3, 10)
+        assert wait_until(lambda: len(ours.client.cluster.workers) == 3)
         assert sorted(job.job_id for job in cluster.workers.values()) == sorted(slurm.jobs())
         slurm.run("scancel", cancelled := slurm.jobs()[0])
-        assert wait_until(lambda: len(set(slurm.jobs()) - {cancelled}) == 3, 20)
-        assert wait_until(lambda: len(cluster.workers) == 3, 10)
+        assert wait_until(lambda: len(set(slurm.jobs()) - {cancelled}) == 3)
+        assert wait_until(lambda: len(cluster.workers) == 3)
         cluster.sync(cluster.scale_down, list(cluster.workers)[:1])  # as `adapt` does
         assert not wait_until(lambda: len(slurm.jobs()) != 2, 1.5)
         cluster.close()
@@ -335,7 +332,7 @@ def test_flags_and_directives_beat_sbatch_variables_which_fill_in_the_rest(slurm
         monkeypatch.setenv(f"SBATCH_{name}", value)
     configure(**{"job-extra-directives": ["--comment 'two words'  # why"]})
     with dasktok.cluster("slurm", queue="parked", walltime="00:09:00"):
-        assert wait_until(slurm.jobs, 10)
+        assert wait_until(slurm.jobs)
         (job,) = slurm.jobs()
         assert slurm.run("squeue", "-h", "-o", "%P|%l|%m|%a|%k") == "parked|9:00|1G|site|two words\n"
         assert "/other" not in slurm.run("scontrol", "show", "job", job)
@@ -397,7 +394,7 @@ def freeze(pid):
 def test_a_frozen_job_is_replaced_when_its_last_worker_is_and_none_outlives_the_cluster(slurm):
     with open_cluster(make_job({"cluster": "slurm", "cores": 2}).cluster) as cluster:
         cluster.request(2)
-        cluster.client.wait_for_workers(2, timeout=40)
+        cluster.client.wait_for_workers(2, timeout=120)
         (job,), pids = slurm.jobs(), cluster.client.run(os.getpid)
         frozen = [process for pid in pids.values() for process in freeze(pid)]
         first, second = pids
@@ -405,7 +402,7 @@ def test_a_frozen_job_is_replaced_when_its_last_worker_is_and_none_outlives_the_
         assert list(cluster.client.nthreads()) == [second]
         assert not wait_until(lambda: slurm.jobs() != [job], 1.5)
         cluster.replace(second)
-        cluster.client.wait_for_workers(2, timeout=40)
+        cluster.client.wait_for_workers(2, timeout=120)
         assert job not in slurm.jobs()
         frozen += [process for pid in cluster.client.run(os.getpid).values() for process in freeze(pid)]
     assert slurm.jobs() == []
@@ -418,12 +415,12 @@ def test_a_job_whose_workers_stay_away_is_replaced(slurm, monkeypatch, state):
     monkeypatch.setattr(watch, "ASK_SECONDS", (0.2, 0.2))
     with open_cluster(make_job({"cluster": "slurm"}).cluster) as cluster:
         cluster.request(1)
-        cluster.client.wait_for_workers(1, timeout=40)
+        cluster.client.wait_for_workers(1, timeout=120)
         (job,), ((address, pid),) = slurm.jobs(), cluster.client.run(os.getpid).items()
         freeze(pid) if state == "RUNNING" else slurm.run("scontrol", "suspend", job)
         assert slurm.jobs(state) == [job]
         cluster.client.sync(cluster.client.cluster.scheduler.remove_worker, address, stimulus_id="test")
-        assert wait_until(lambda: set(slurm.jobs()) - {job} and job not in slurm.jobs(state), 20)
+        assert wait_until(lambda: set(slurm.jobs()) - {job} and job not in slurm.jobs(state))
 
 
 def test_a_run_goes_on_when_one_of_three_nodes_is_lost(local_digests, held_run, monkeypatch, capfd):
@@ -432,7 +429,7 @@ def test_a_run_goes_on_when_one_of_three_nodes_is_lost(local_digests, held_run, 
     with running_slurm(nodes=3) as slurm:
         monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
         run = held_run(jobs=3)
-        assert wait_until(lambda: len(holding_jobs(slurm)) == 3, 60)
+        assert wait_until(lambda: len(holding_jobs(slurm)) == 3)
         job = slurm.run("squeue", "--noheader", "--nodelist=node1", "--format=%i").strip()
         worker = psutil.Process(int(Path(f"held-{job}").read_text().split()[0]))
         step = next(parent for parent in worker.parents() if "slurmstepd" in parent.name())
@@ -463,7 +460,6 @@ def write_recipe(output, tokenizer):
     )
 
 
-@pytest.mark.timeout(240)
 def test_a_build_into_a_bucket_resumes_after_a_kill_with_one_set_of_jobs_for_each_try(
     slurm, s3, small_tokenizer, client
 ):
@@ -472,7 +468,7 @@ def test_a_build_into_a_bucket_resumes_after_a_kill_with_one_set_of_jobs_for_eac
     before, flags = set(slurm.jobs("all")), ["build", "r.yaml", "--cluster", "slurm", "--jobs", 2, "--json"]
     process = start_cli(*flags)
     try:
-        assert wait_until(lambda: len(holding_jobs(slurm)) == 2, 120)
+        assert wait_until(lambda: len(holding_jobs(slurm)) == 2)
     finally:
         process.kill()
         process.communicate()

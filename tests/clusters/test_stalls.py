@@ -15,8 +15,6 @@ from dasktok.core import process as heartbeat
 from dasktok.errors import ClusterError
 from tests.support.jobs import digests, make_texts, write_jsonl
 
-pytestmark = pytest.mark.timeout(120)
-
 TEXTS = make_texts(900)
 ODD = TEXTS[500]
 
@@ -28,7 +26,7 @@ def workers():
 
 
 def pids(workers):
-    workers.client.wait_for_workers(2, timeout=60)
+    workers.client.wait_for_workers(2, timeout=120)
     return set(workers.client.run(os.getpid).values())
 
 

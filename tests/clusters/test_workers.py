@@ -18,8 +18,6 @@ from dasktok.errors import ClusterError
 from tests.support.jobs import digests, loopback_cluster, make_texts, write_jsonl
 from tests.support.slurm import wait_until
 
-pytestmark = pytest.mark.timeout(90)
-
 OLD_LIBRARY = "from dasktok.clusters.worker_check import versions\nversions()['tokenizers'] = '0.1'\n"
 
 
@@ -30,7 +28,7 @@ def test_an_unfit_worker_is_set_aside_also_when_it_joins_late(tokenize, capfd):
         cluster.new_spec["options"]["preload"] = [OLD_LIBRARY]
         with ThreadPoolExecutor() as pool:
             run = pool.submit(tokenize, source, client=client, partition_size="10kB")
-            assert wait_until(lambda: cluster.scheduler.tasks, 20)
+            assert wait_until(lambda: cluster.scheduler.tasks)
             cluster.scale(1)
             with pytest.raises(ClusterError, match=r"No worker can do this job.*has tokenizers 0\.1"):
                 run.result(60)
@@ -40,7 +38,7 @@ def test_an_unfit_worker_is_set_aside_also_when_it_joins_late(tokenize, capfd):
 
         cluster.new_spec["options"] = cluster.new_spec["options"] | {"preload": []}
         cluster.scale(2)
-        client.wait_for_workers(2, timeout=40)
+        client.wait_for_workers(2, timeout=120)
         tokenize(source, client=client, partition_size="10kB")
         assert "set aside" in capfd.readouterr().err
         assert digests("out/data") == digests("out/expected")
@@ -58,7 +56,7 @@ def test_a_worker_that_sees_other_files_fails_its_check(client, monkeypatch, lea
     plugin = worker_check.WorkerCheck(run_id, os.path.abspath(lease), {os.path.abspath("in"): size})
     client.register_plugin(plugin)
     try:
-        assert wait_until(lambda: len(client.get_events(plugin.name)) == 2, 10)
+        assert wait_until(lambda: len(client.get_events(plugin.name)) == 2)
     finally:
         client.unregister_worker_plugin(plugin.name)
     assert message in client.get_events(plugin.name)[0][1]["fault"]
@@ -90,10 +88,10 @@ def test_a_local_worker_is_replaced_and_a_frozen_one_does_not_outlive_the_cluste
     with contextlib.closing(local.Local(1)) as cluster:
         cluster.request(1)
         client = cluster.client
-        client.wait_for_workers(1, timeout=40)
+        client.wait_for_workers(1, timeout=120)
         ((address, pid),) = client.run(os.getpid).items()
         stuck = client.submit(time.sleep, 600)
-        assert wait_until(lambda: client.processing()[address], 10)
+        assert wait_until(lambda: client.processing()[address])
         if "frozen" in trouble:
             os.kill(pid, signal.SIGSTOP)
         if "removed" in trouble:

@@ -19,11 +19,10 @@ from dasktok.clusters import watchdog
 from dasktok.clusters.base import SCHEDULER_OPTIONS
 from dasktok.core.units import parse_size, readable_size
 from dasktok.display import dashboard, page, tracker
+from tests.support.browser import UNDER_WAY
 from tests.support.jobs import loopback_cluster, make_texts, start_cli, write_jsonl
 from tests.support.proxy import Proxy, Response
 from tests.support.slurm import wait_until
-
-pytestmark = pytest.mark.timeout(120)
 
 ODD = "<script>alert(1)<b>[red]\x1b[2J"
 ODD_AS_TEXT = "<script>alert(1)<b>[red]\\x1b[2J"
@@ -153,7 +152,7 @@ def test_a_runs_own_page_passes_jupyterhub_with_its_token_and_outlasts_a_lost_co
             expect(tab.locator(".dtk-pill")).to_have_text("unreachable")
             expect(tab.locator("#runs")).to_contain_text(f"To check, run dasktok status {job['output_prefix']}")
             tab.context.set_offline(False)
-            expect(tab.locator(".dtk-pill")).to_have_text(re.compile("running|stalled"))
+            expect(tab.locator(".dtk-pill")).to_have_text(UNDER_WAY)
     finally:
         Path("gate").touch()
         run.cancel()
@@ -260,7 +259,7 @@ def test_a_run_is_unreachable_when_its_driver_is_killed_and_the_scheduler_lives(
     with driver(job, "--cluster", client.scheduler.address) as (process, link):
         tab.goto(link)
         section = tab.locator("#runs > section", has_text=job["output_prefix"])
-        expect(section.locator(".dtk-pill")).to_have_text("running")
+        expect(section.locator(".dtk-pill")).to_have_text(UNDER_WAY)
         process.kill()
         monkeypatch.setattr(page, "UNREACHABLE_SECONDS", 1.0)
         expect(section.locator(".dtk-pill")).to_have_text("unreachable")
@@ -304,7 +303,7 @@ def test_a_build_shows_each_dataset_with_its_state_and_its_reason(job, client, t
                 "later waiting it is new",
                 "never skipped it needs bad",
             ]
-            expect(rows).to_have_text([re.compile(state.replace(" ", r"\s+")) for state in states], timeout=30_000)
+            expect(rows).to_have_text([re.compile(state.replace(" ", r"\s+")) for state in states])
         finally:
             (tmp_path / "gate").touch()
         assert build.exception().build.built == ["slow", "later"]

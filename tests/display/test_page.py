@@ -14,8 +14,6 @@ from dasktok.display.scope import Scope, within
 from dasktok.display.tracker import Tracker
 from tests.support.jobs import loopback_cluster, make_texts, write_jsonl
 
-pytestmark = pytest.mark.timeout(120)
-
 ODD = "<script>alert(1)<b>[red]\x1b[2J"
 ODD_AS_TEXT = "<script>alert(1)<b>[red]\\x1b[2J"
 

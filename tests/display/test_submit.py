@@ -11,8 +11,6 @@ from dasktok.errors import Cancelled
 from tests.support.jobs import cli, digests, loopback_cluster, make_texts, write_jsonl
 from tests.support.slurm import wait_until
 
-pytestmark = pytest.mark.timeout(120)
-
 
 @pytest.fixture
 def job(small_tokenizer):

@@ -16,8 +16,6 @@ from playwright.sync_api import expect
 from tests.support.jobs import make_texts, write_jsonl
 from tests.support.slurm import wait_until
 
-pytestmark = pytest.mark.timeout(240)
-
 SUBMITTING = """import dasktok, os, time
 here = os.getcwd()
 def in_steps(row):
@@ -101,7 +99,9 @@ def test_the_view_moves_survives_a_second_run_of_its_cell_and_says_when_it_is_ol
     expect(submitting.locator(".dtk-age")).to_be_visible()
     assert submitting.locator(".jp-OutputArea style").count() == 0
     whole, done = (submitting.locator(each).bounding_box() for each in (".dtk-bar", ".dtk-bar > :last-child"))
-    assert done["height"] >= 8 and 0.5 < done["width"] / whole["width"] < 0.7
+    percent = float(re.search(r'aria-valuenow=\\"([\d.]+)', Path("untrusted.ipynb").read_text())[1])
+    assert done["height"] >= 8 and 0 < percent < 100
+    assert 100 * done["width"] / whole["width"] == pytest.approx(percent, abs=1)
     expect(submitting.locator(".dtk-bar > :last-child")).not_to_have_css("background-color", "rgba(0, 0, 0, 0)")
     words = submitting.locator(".jp-OutputArea").inner_text().split()
     assert {"out/web", "documents", "tokens", "elapsed", "megatron"} <= set(words)

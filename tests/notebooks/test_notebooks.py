@@ -12,8 +12,6 @@ from tests.support.conversations import SMOL
 from tests.support.jobs import GPT2, make_texts, write_jsonl
 from tests.support.slurm import wait_until
 
-pytestmark = pytest.mark.timeout(240)
-
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 

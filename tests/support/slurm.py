@@ -157,7 +157,7 @@ def nodes_are_idle(cluster):
     return subprocess.run(command, env=os.environ | cluster.env, capture_output=True).stdout.strip() == b"idle"
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

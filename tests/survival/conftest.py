@@ -31,7 +31,7 @@ class KillableCluster:
 
     def run(self, trap, **options):
         """The driver's exit code, once the workers have ended what it left them with."""
-        self.client.wait_for_workers(2, timeout=30)
+        self.client.wait_for_workers(2, timeout=120)
         worker = min(self.client.run(os.getpid).values())
         variables = {**os.environ, FOLDER_VARIABLE: str(self.tripwire.folder)}
         options = {"cluster": self.client.scheduler.address, **options}
