@@ -15,7 +15,7 @@ from dasktok.dataset.dataset import Dataset
 from dasktok.dataset.findings import account_figures
 from dasktok.dataset.info import lengths_of
 from dasktok.dataset.locate import Location
-from dasktok.dataset.sources import own_options
+from dasktok.dataset.sources import own_options, table_of
 from dasktok.errors import one_line
 from dasktok.formats.manifest import CARD_ENDING, Input, Manifest
 from dasktok.options import OPTIONS, as_flags
@@ -131,25 +131,18 @@ class _Writer:
                 f"{key} {quoted(self.portable(value))}" for key, value in (dataset or {}).items() if value
             )
             return [f"The Hugging Face dataset with {facts}.", ""] if dataset else []
-        total, asked = sum(each.tokens for each in merged) or 1, sum(each.tokens_asked or 0 for each in merged)
+        heading, own = table_of(merged)
         rows = (
-            [
-                quoted(self.portable(each.dataset)),
-                f"{each.documents:,}",
-                f"{each.tokens:,}",
-                f"{each.tokens / total:.1%}",
-                *([f"{(each.tokens_asked or 0) / asked:.1%}", f"{each.epochs or 0:.2f}"] if asked else []),
-                quoted(each.link.checksum[:16]) if each.link else "",
-            ]
-            for each in merged
+            [quoted(self.portable(each.dataset)), *figures, quoted(each.link.checksum[:16]) if each.link else ""]
+            for each, figures in zip(merged, own, strict=True)
         )
-        heading = ["dataset", "documents", "tokens", "share", *(["share asked", "epochs"] if asked else []), "checksum"]
+        is_training_side = "asked" in heading and self.location.parts()[1:]
         options = [
             f"- {quoted(self.portable(each.dataset))}: {self._listed(each.options)}" for each in merged if each.options
         ]
         return [
-            *(["The figures are those of the training side.", ""] if asked and self.location.parts()[1:] else []),
-            *_table(heading, rows),
+            *(["The figures are those of the training side.", ""] if is_training_side else []),
+            *_table(["dataset", *heading, "checksum"], rows),
             *(["Each source's own options:", "", *options, ""] if options else []),
         ]
 

@@ -12,6 +12,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 from dasktok.core.ledger import COPIES_OF, KEY, LACKING, TWINS_OF, Account, Changes, Ledger, StageCounts
 from dasktok.core.units import counted
+from dasktok.dataset.sources import table_of
 from dasktok.errors import one_line
 from dasktok.formats.manifest import (
     DROPPED_ENDING,
@@ -170,14 +171,10 @@ def overlap_lines(overlaps: Sequence[Overlap], prefix: str | None) -> Iterator[s
 
 
 def _sources(sources: Sequence[Merged]) -> Iterator[str]:
-    """Yield the lines of a table of sources. For a mix, it covers the training split."""
-    total, asked = sum(each.tokens for each in sources) or 1, sum(each.tokens_asked or 0 for each in sources)
-    rows = (
-        [["documents", "tokens", "share", *(["asked", "epochs"] if asked else []), ""]] if sources[not asked :] else []
-    )
-    for each in sources if rows else ():
-        mixed = [f"{(each.tokens_asked or 0) / asked:.1%}", f"{each.epochs or 0:.2f}"] if asked else []
-        rows.append([f"{each.documents:,}", f"{each.tokens:,}", f"{each.tokens / total:.1%}", *mixed, each.dataset])
+    """Yield the lines of a table of sources, unless there is one, which was taken whole."""
+    heading, own = table_of(sources)
+    named = [[*heading, ""], *([*figures, each.dataset] for figures, each in zip(own, sources, strict=True))]
+    rows = named if sources[1:] or "asked" in heading else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *figures, name in rows:
         yield "  ".join([*map(str.rjust, figures, widths), name]).rstrip()

@@ -61,7 +61,7 @@ class Location:
 
     @property
     def masked(self) -> bool:
-        return bool(self.manifest and self.manifest.target_tokens is not None)
+        return bool(self.manifest and self.manifest.masked)
 
     @property
     def pack_length(self) -> int | None:

@@ -1,6 +1,6 @@
 """What a merged dataset knows of its sources: their own options, and whether they have changed since."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dasktok.core.stored import hashed
@@ -58,3 +58,14 @@ def _states(prefix: str, merge: Manifest, source: Merged) -> Iterator[str]:
             yield "unchanged" if is_same else "changed"
         elif entry and link:
             yield "unchanged" if checksum_of_foreign(entry.size, entry.version) == link.checksum else "changed"
+
+
+def table_of(sources: Sequence[Merged]) -> tuple[list[str], list[list[str]]]:
+    """The heading and the rows of what each source gave. For a mix, they cover the training side."""
+    total, asked = sum(each.tokens for each in sources) or 1, sum(each.tokens_asked or 0 for each in sources)
+    rows = [
+        [f"{each.documents:,}", f"{each.tokens:,}", f"{each.tokens / total:.1%}"]
+        + ([f"{(each.tokens_asked or 0) / asked:.1%}", f"{each.epochs or 0:.2f}"] if asked else [])
+        for each in sources
+    ]
+    return ["documents", "tokens", "share", *(["asked", "epochs"] if asked else [])], rows

@@ -61,6 +61,11 @@ class TokenizerWithEngine(LoadedTokenizer):
     reason: str  # why that engine
 
 
+def compiled(tokenizer: TokenizerWithEngine) -> TokenizerWithEngine:
+    """The tokenizer with the engine that it gets if the job can wait for compiling."""
+    return with_engine(tokenizer, "auto") if tokenizer.reason == NOT_COMPILED else tokenizer
+
+
 def with_engine(tokenizer: LoadedTokenizer, asked: str, may_compile: bool = True) -> TokenizerWithEngine:
     """The tokenizer with the fast engine if that gives its exact ids, unless the reference is asked for."""
     fields = dict(vars(tokenizer))

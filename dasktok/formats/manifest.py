@@ -325,6 +325,15 @@ class Manifest(Provenance, Contents):
         return self.ledger.stages[-1].stage == "write"
 
     @property
+    def masked(self) -> bool:
+        return self.target_tokens is not None
+
+    @property
+    def holds_conversations(self) -> bool:
+        """Whether it may. A merge records only its first dataset's options, but keeps the mask of any."""
+        return self.masked or bool(self.options.get("chat"))
+
+    @property
     def token_files(self) -> list[File]:
         """The files that hold the documents: all but the tokenizer's, and the lists beside them."""
         others = (*SIDE_ENDINGS, TOKENIZER_ENDING)

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from dasktok.core.process import current_heartbeat
 from dasktok.core.stored import hashed
 from dasktok.errors import DasktokError
 from dasktok.kernel.frame import Entry, Frame
@@ -42,7 +43,7 @@ _loaded: list[Kernel] = []
 
 def load() -> Kernel:
     """Load the compiled loops. The first process that needs them compiles them, which takes some seconds."""
-    with _lock:
+    with current_heartbeat().waiting(), _lock:
         if not is_compiled():
             message = "Compiling  dasktok's loops for this kind of CPU, which is done once and takes some seconds"
             log.info(message, extra={"verbatim": True})  # so that a build shows it too

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable
 
 from dasktok.core.stored import fingerprint
-from dasktok.engines import TokenizerWithEngine, with_engine
-from dasktok.engines.choice import NOT_COMPILED
+from dasktok.engines import TokenizerWithEngine
+from dasktok.engines.choice import compiled
 from dasktok.errors import TokenizerError
 from dasktok.options import Job
 from dasktok.recipe.lock import LockedTokenizer
@@ -31,9 +31,7 @@ class Tokenizers:
                 tokenizer = self._begun.pop(key, lambda: None)() or job_tokenizer(completed(job))
                 if locked and locked.commit and not _is_as_locked(tokenizer, locked):
                     tokenizer = job_tokenizer(completed(job), _snapshot(tokenizer.recipe.tokenizer, locked))
-                if tokenizer.reason == NOT_COMPILED and self.is_worth_compiling:
-                    tokenizer = with_engine(tokenizer, job.text.engine)
-                self._loaded[key] = tokenizer
+                self._loaded[key] = compiled(tokenizer) if self.is_worth_compiling else tokenizer
             return self._loaded[key]
 
 

@@ -114,7 +114,7 @@ class BenchmarkSearch:
     def _texts(self, data: Dataset, bounds: np.ndarray, ids: np.ndarray) -> Sequence[str]:
         location = data._location
         texts = data._decoder.texts(ids, bounds, location.recipe.separators if location.recipe else ())
-        is_chat = location.masked or (location.manifest and location.manifest.options.get("chat"))
+        is_chat = location.manifest and location.manifest.holds_conversations
         return list(map(with_escapes_undone, texts)) if is_chat else texts
 
     def found(self, tallies: Sequence[_Tally]) -> Contaminated:

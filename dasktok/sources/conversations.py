@@ -11,7 +11,7 @@ A message has `role` and `content`, which is text, or for a tool's reply any JSO
 import contextlib
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -78,6 +78,8 @@ def suggests_chat(names: Collection[str]) -> bool:
 def _shaped(row: Row, column: str | None) -> dict[str, Any]:
     _refuse_what_teaches_otherwise(row, column)
     prompt, answers = _sides(row, column)
+    if prompt or not column:
+        _refuse_turns_left_out(row, column, [prompt, answers])
     system, variables = _text(row, "system"), _variables(row)
     try:
         tools = [tool for own in (row.get("tools"), row.get("functions")) for tool in tools_of(own)]
@@ -117,6 +119,27 @@ def _refuse_what_teaches_otherwise(row: Row, column: str | None) -> None:
         raise RowProblem(f"it is a preference pair, with `chosen` and `rejected` ({advice})")
 
 
+def _refuse_turns_left_out(row: Row, column: str | None, taken: Any) -> None:
+    """Refuse turns that lie beside the conversation. A column that only repeats some of it loses nothing."""
+    whole = None if column else next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None)
+    for name in ("history", "completion") if whole else ("history",):
+        texts = list(_texts_in(parsed(row.get(name))))
+        said = "\n".join(_texts_in(taken)) if texts else ""
+        if not all(text.strip() in said for text in texts):
+            alone = f", or give --columns {whole} to take that alone" if whole else ""
+            raise RowProblem(f"its `{name}` would be lost (make messages of it with --transform{alone})")
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """Yield the texts of turns, however they are nested, without their roles."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _texts_in([own for key, own in value.items() if key not in ("role", "from", "type")])
+    elif isinstance(value, list | tuple):
+        yield from (text for own in value for text in _texts_in(own))
+
+
 def _sides(row: Row, column: str | None) -> tuple[list[Message] | str, list[Message] | str]:
     """Split a row into its prompt, which is only context, and the rest of the conversation."""
     if column in ("chosen", "rejected", "completion"):
@@ -145,8 +168,6 @@ def _answering(row: Row, column: str) -> tuple[list[Message] | str, list[Message
         return _alpaca_question(row), answers
     if row.get(name) is None:
         raise RowProblem(f"{column!r} holds only an answer, and the row has no `prompt`")
-    if name == "prompt" and not is_absent(parsed(row.get("history"))):
-        raise RowProblem("its `history` would be lost beside a `prompt` (make messages of them with --transform)")
     prompt = _text_or_messages(row[name], name)
     if isinstance(prompt, str) and isinstance(row[column], str):  # a text may be JSON that looks like messages
         return prompt, row[column]

@@ -183,12 +183,26 @@ def test_the_advice_for_a_preference_pair_works(row):
         ({"messages": None, "system": "s", "prompt": "a", "chosen": "b"}, r"preference pair.*--transform"),
         ({"messages": None, "prompt": "a", "completion": "b", "system": "c"}, "`system` would be lost"),
         ({"messages": None, "prompt": "a", "completion": "b", "history": [["c", "d"]]}, "`history` would be lost"),
+        ({"history": [["c", "d"]]}, "`history` would be lost.*--columns messages"),
+        ({"history": '[["a", "d"]]'}, "`history` would be lost"),
+        ({"history": said("c", "d")}, "`history` would be lost"),
+        ({"messages": None, "conversations": [QUESTION, ANSWER], "history": "c"}, "--columns conversations"),
+        ({"messages": None, "prompt": [QUESTION], "completion": [ANSWER], "history": ["c"]}, "`history` would be lost"),
+        ({"completion": "c"}, "`completion` would be lost"),
+        ({"completion": [ANSWER | {"content": "c"}]}, "`completion` would be lost"),
         ({"chat_template_kwargs": [1]}, "not an object"),
     ],
 )
 def test_a_row_that_would_teach_something_else_is_bad(more, reason):
     with pytest.raises(RowProblem, match=reason):
         conversation({"messages": [QUESTION, ANSWER]} | more, None)
+
+
+def test_a_column_that_repeats_the_conversation_or_is_not_asked_for_loses_nothing():
+    row = {"messages": [QUESTION, ANSWER]}
+    for more in {"history": [["a", "b"]]}, {"history": [{"from": "human", "value": "a"}]}, {"completion": " b"}:
+        assert conversation(row | more, None) == conversation(row, None)
+    assert conversation(row | {"history": [["c", "d"]], "completion": "e"}, "messages") == conversation(row, None)
 
 
 def test_what_is_absent_in_any_spelling_changes_nothing():

@@ -117,7 +117,7 @@ class Member:
 
     @property
     def masked(self) -> bool:
-        return bool(self.manifest and self.manifest.target_tokens is not None)
+        return bool(self.manifest and self.manifest.masked)
 
     @property
     def needs_mask(self) -> bool:

@@ -10,7 +10,6 @@ import xxhash
 from numpy.typing import NDArray
 
 from dasktok.core.arrays import Cell, Texts
-from dasktok.core.process import current_heartbeat
 from dasktok.kernel import loading
 from dasktok.kernel.frame import LANES, SHINGLE, Entry, Frame
 from dasktok.options import SelectionOptions
@@ -52,12 +51,10 @@ class MinHash:
 
     def of_texts(self, texts: Sequence[str]) -> NDArray[np.void]:
         """Return the values of the BANDS field. A text with no word has zeros, and is nobody's twin."""
-        with current_heartbeat().waiting():  # the loops may have to be compiled
-            kernel = loading.load()
         words, bounds = hashed_words(texts)
         frame = Frame(keys=words, starts=bounds[:-1], stops=bounds[1:], count=self.bands, width=self.rows)
         frame.set(factors=self._factors, least=self._factors.copy(), values=np.empty(len(texts) * self.bands, np.int64))
-        kernel(Entry.MINHASH, frame)
+        loading.load()(Entry.MINHASH, frame)
         return frame["values"].view(f"V{8 * self.bands}")
 
     def of_rows(self, columns: Sequence[Sequence[Cell]], is_chat: bool) -> NDArray[np.void]:

@@ -148,7 +148,7 @@ class NearDedup:
     def check(self, first: FirstStage) -> None:
         merged = first.survey.members if isinstance(first, Load) else ()
         for member in (*merged, *(reference.members[0] for reference in self._dedup.references)):
-            if member.masked or (member.manifest and member.manifest.options.get("chat")):
+            if member.manifest and member.manifest.holds_conversations:
                 raise UsageError(
                     f"{member.prefix} holds conversations, and --near-dedup cannot tell their questions and answers "
                     "from the template's text in finished data. Tokenize all of their input in one run with "

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasktok.core.arrays import Texts, running_total
-from dasktok.core.process import current_heartbeat
 from dasktok.kernel import loading
 from dasktok.kernel.frame import BASE, LETTER, LIGHT, PRIME, SHORTEST_RUN, WEIGHT, Entry, Frame
 from dasktok.sources import RowBatch
@@ -136,8 +135,7 @@ class Benchmarks:
     @functools.lru_cache(maxsize=1)  # noqa: B019 - one for each process
     def loaded(self) -> tuple[list[Benchmark], Patterns]:
         benchmarks = msgspec.msgpack.decode(read_piece(self.stored), type=list[Benchmark])
-        with current_heartbeat().waiting():  # the loops may have to be compiled
-            return benchmarks, Patterns([item for benchmark in benchmarks for item in benchmark.items])
+        return benchmarks, Patterns([item for benchmark in benchmarks for item in benchmark.items])
 
     def hits(self, batch: RowBatch, documents: Documents, is_chat: bool) -> dict[int, Hit]:
         """Return the hits by document index. A match anywhere in a row counts for every document of that row."""

@@ -12,7 +12,7 @@ from dasktok.chat.documents import Chat
 from dasktok.chat.options import chat_of, warnings_of
 from dasktok.core.units import counted, readable_size
 from dasktok.engines import Splitter, TokenizerWithEngine, with_engine
-from dasktok.engines.choice import FAST, NOT_COMPILED
+from dasktok.engines.choice import FAST, compiled
 from dasktok.errors import InputError, UsageError
 from dasktok.formats import FORMATS, Format
 from dasktok.formats.output import OutputSpec, check_holds
@@ -175,8 +175,7 @@ class Prepared:
         log.info("Tokenizer  %s", tokenizer.recipe.describe())
         is_small = self.source.size < WORTH_COMPILING and not (self.source.in_memory and self.source.in_memory.graph)
         needs_words = self.job.selection.decontaminate or self.job.selection.near_dedup
-        if tokenizer.reason == NOT_COMPILED and (not is_small or needs_words):
-            tokenizer = with_engine(tokenizer, self.job.text.engine)
+        tokenizer = compiled(tokenizer) if needs_words or not is_small else tokenizer
         if note := version_note(self.job.text):
             log.info("Megatron   %s", note)
         log.info("Engine     %s: %s", tokenizer.engine, tokenizer.reason)
