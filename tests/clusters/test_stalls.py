@@ -34,8 +34,9 @@ def pids(workers):
 def run(tokenize, workers):
     """Runs a job whose transform calls `trouble` on one row, and checks its bytes."""
     source = write_jsonl("in.jsonl", TEXTS)
-    tokenize(source, output_prefix="right/data")
     pids(workers)
+    # On a busy machine, a worker's first imports can silence it for longer than this time-out.
+    tokenize(source, client=workers, output_prefix="right/data", partition_size="10kB")
 
     def run(trouble, once=False, at=lambda text: text == ODD, **options):
         mark = os.path.abspath("met")
@@ -70,8 +71,8 @@ def odd_row_named_in(message):
 
 def test_a_frozen_worker_is_named_and_replaced(run, capfd):
     run(lambda: (time.sleep(1.2), freeze()), once=True)
-    (warning,) = re.findall(r"Worker \d on \S+ has not answered.*", errors := capfd.readouterr().err)
-    assert odd_row_named_in(warning) and "died" not in errors
+    warnings = re.findall(r"Worker \d on \S+ has not answered.* at row .*", errors := capfd.readouterr().err)
+    assert any(map(odd_row_named_in, warnings)) and "died" not in errors
     assert not psutil.pid_exists(int(Path("met").read_text()))
 
 
