@@ -6,13 +6,14 @@ words. The memo does not care, and only a piece that it lacks goes through the t
 """
 
 from dasktok.kernel.bpe import encode_by_merges, merge_word
-from dasktok.kernel.frame import ABSENT, FOR_REFERENCE, PLAIN_TEXT, Family, Lead
+from dasktok.kernel.frame import ABSENT, FOR_REFERENCE, PLAIN_TEXT, WINDOW, Family, Lead
 from dasktok.kernel.machine import (
     Record,
     between,
     bit_count,
     byte,
     character,
+    classify,
     compiled,
     copy,
     copy16,
@@ -40,7 +41,6 @@ from dasktok.kernel.tables import (
     slot_of,
 )
 
-WINDOW = 512  # bytes, whose pieces' slots are fetched from memory together
 SPACE = 0x20
 CHARACTER_BPE = Family.CHARACTER_BPE.value
 _, FIRST_UNSPACED, UNSPACED, ALL, FIRST = (lead.value for lead in Lead)
@@ -62,24 +62,37 @@ def _encode_new(frame: Record, start: int, stop: int, end: int) -> int:
     return after
 
 
+@inlined
+def _cut(frame: Record, window: int, stop: int) -> int:
+    """Lists the places at which a window of the text is cut, after the first item of `cuts`. Returns their number."""
+    kinds, cuts, count = u8(frame.kinds), i64(frame.cuts), 0
+    cut_after, cut_before, leads, size = frame.cut_after, frame.cut_before, frame.leads, min(WINDOW, stop - window)
+    text = u8(frame.text)
+    for at in range(0, size + 64, 64):
+        classify(kinds, at, text, window + at, leads)
+    for at in range(0, size, 64):
+        # A bit for a cut after each byte: by its kind and the next one's, or by those of the next two.
+        after = before = 0
+        for part in range(0, 64, 16):
+            after |= followed(kinds, at + part, cut_after) << part
+            before |= followed(kinds, at + part + 1, cut_before) << part
+        bits = after & first_bits(stop - window - at - 1) | before & first_bits(stop - window - at - 2)
+        place, count = count, count + bit_count(bits)
+        while place < count:  # eight at a time, whether or not there are so many, to spare branches
+            for _ in range(8):
+                place += 1
+                store(cuts, 8 * place, window + at + 1 + lowest_bit(bits))
+                bits &= bits - 1
+    return count
+
+
 @compiled
 def _encode_stretch(frame: Record, start: int, stop: int, end: int) -> int:
     """Appends the ids of a text that has no added token, and returns their end."""
     text, ids, slots, cuts, keys = u8(frame.text), u8(frame.ids), u8(frame.slots), i64(frame.cuts), i64(frame.keys)
-    cut_after, cut_before, leads = frame.cut_after, frame.cut_before, frame.leads
     store(cuts, 0, start)
     for window in range(start, stop, WINDOW):
-        count = 0
-        for at in range(window, min(window + WINDOW, stop), 64):
-            # A bit for a cut after each byte: by its kind and the next one's, or by those of the next two.
-            bits = followed(text, at, cut_after, leads) & first_bits(stop - at - 1)
-            bits |= followed(text, at + 1, cut_before, leads) & first_bits(stop - at - 2)
-            place, count = count, count + bit_count(bits)
-            while place < count:  # eight at a time, whether or not there are so many, to spare branches
-                for _ in range(8):
-                    place += 1
-                    store(cuts, 8 * place, at + 1 + lowest_bit(bits))
-                    bits &= bits - 1
+        count = _cut(frame, window, stop)
         if window + WINDOW >= stop:
             count += 1
             store(cuts, 8 * count, stop)

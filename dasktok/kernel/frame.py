@@ -11,6 +11,7 @@ ABSENT = -1
 PLAIN_TEXT, FOR_REFERENCE = -2, -3
 
 SLOT_BYTES = 32
+WINDOW = 1024  # bytes of text, whose pieces' slots are fetched from memory together
 LONGEST_FORM = 16  # the most bytes into which a normalizer turns one character
 PLANE = 0x10000
 CODE_POINTS = 0x110000
@@ -94,6 +95,7 @@ ARRAYS: dict[str, Any] = {
     # The memo, and room to work in.
     "slots": np.uint8,
     "arena": np.uint8,
+    "kinds": np.uint8,
     "cuts": np.int64,
     "keys": np.int64,
     "work": np.uint8,

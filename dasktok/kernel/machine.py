@@ -118,29 +118,44 @@ def between(_: Any, array: Any, offset: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def followed(_: Any, array: Any, offset: Any, rules: Any, leads: Any) -> Any:
-    """A bit for each of 64 bytes whose next byte is of a kind that `rules` lists for its own kind.
-
-    `rules` has a byte for each kind, and `leads` the bounds of the two ranges of the kind LEAD.
-    """
+def classify(_: Any, kinds: Any, to: Any, text: Any, start: Any, leads: Any) -> Any:
+    """Writes the number of the kind of each of 64 bytes. `leads` has the bounds of the two ranges of the kind LEAD."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, offset, rules, leads = arguments
-        bounds = [builder.lshr(leads, I64(8 * at)) for at in range(4)]
+        bounds = [builder.lshr(arguments[4], I64(8 * at)) for at in range(4)]
         ranges: dict[Kind, Any] = {**KIND_RANGES, Kind.LEAD: (bounds[:2], bounds[2:])}
+        block, result = builder.load(_at(context, builder, text, *arguments[2:4], VECTOR), align=1), VECTOR([8] * 64)
+        for number, kind in enumerate(Kind):
+            is_of_kind = functools.reduce(builder.or_, (_within(builder, block, *each) for each in ranges[kind]))
+            result = builder.select(is_of_kind, _splat(builder, number), result)
+        builder.store(result, _at(context, builder, kinds, *arguments[:2], VECTOR), align=1)
+        return context.get_dummy_value()
 
-        def by_kind(offset: Any, meaning: Callable[[Kind], Any]) -> Any:
-            block, result = builder.load(_at(context, builder, array, value, offset, VECTOR), align=1), VECTOR(None)
-            for kind, own in ranges.items():
-                is_of_kind = functools.reduce(builder.or_, (_within(builder, block, *each) for each in own))
-                result = builder.select(is_of_kind, _splat(builder, meaning(kind)), result)
-            return result
+    return types.none(kinds, types.int64, text, types.int64, types.int64), generate
 
-        allowed = by_kind(offset, lambda kind: builder.lshr(rules, I64(8 * (kind.bit_length() - 1))))
-        following = by_kind(builder.add(offset, I64(1)), int)
-        return builder.bitcast(builder.icmp_unsigned("!=", builder.and_(allowed, following), VECTOR(None)), I64)
 
-    return types.int64(array, types.int64, types.int64, types.int64), generate
+def _looked_up(builder: Any, table: Any, numbers: Any) -> Any:
+    """The byte of `table` that each of 16 numbers names, or 0 for the number 8. LLVM makes one shuffle of it."""
+    items, result = builder.bitcast(builder.zext(table, ir.IntType(128)), numbers.type), numbers.type(None)
+    for lane in map(I32, range(16)):
+        item = builder.extract_element(items, builder.extract_element(numbers, lane))
+        result = builder.insert_element(result, item, lane)
+    return result
+
+
+@intrinsic
+def followed(_: Any, kinds: Any, offset: Any, rules: Any) -> Any:
+    """A bit for each of 16 kinds of byte whose next is one that its byte of `rules` lists."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (array, offset, rules), vector = arguments, ir.VectorType(I8, 16)
+        places = (_at(context, builder, kinds, array, builder.add(offset, I64(step)), vector) for step in (0, 1))
+        own, following = (builder.load(place, align=1) for place in places)
+        flags = I64(int.from_bytes(bytes(list(Kind)), "little", signed=True))
+        listed = builder.and_(_looked_up(builder, rules, own), _looked_up(builder, flags, following))
+        return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", listed, vector(None)), ir.IntType(16)), I64)
+
+    return types.int64(kinds, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -9,6 +9,8 @@ A longer piece has a hash for its key. It lies in the arena with its ids, as doe
 and is compared whole. The arena is a ring: an entry is gone once the writing has come round to it.
 """
 
+import numpy as np
+
 from dasktok.kernel.frame import ABSENT, SLOT_BYTES
 from dasktok.kernel.machine import (
     Bytes,
@@ -34,6 +36,8 @@ PIECE, WORD = 0, 32  # added to the size in a key, as a word within a piece can 
 LONGEST_KEY, MOST_IDS = 15, 14  # bytes
 IN_ARENA = 255  # in place of the size of a slot's ids
 LARGEST_ENTRY = 8192
+# The 16 bytes from `16 - n` keep the first n of a key. Shifts would compile to a branch that cannot be foreseen.
+MASKS = np.repeat(np.array([255, 0], np.uint8), 16)
 
 
 @inlined
@@ -117,7 +121,7 @@ def fill_merges(frame: Record) -> int:
 @inlined
 def key_of(text: Bytes, start: int, size: int, tag: int) -> tuple[int, int]:
     if size <= LONGEST_KEY:
-        low, high = load(text, start) & first_bits(8 * size), load(text, start + 8) & first_bits(8 * size - 64)
+        low, high = load(text, start) & load(MASKS, 16 - size), load(text, start + 8) & load(MASKS, 24 - size)
         return low, high | (size + tag) << 56
     digest = load(text, start + size - 8)
     for at in range(start, start + min(size, LARGEST_ENTRY) - 8, 8):
@@ -128,13 +132,13 @@ def key_of(text: Bytes, start: int, size: int, tag: int) -> tuple[int, int]:
 @inlined
 def line_of(slots: Bytes, low: int, high: int) -> int:
     """The byte at which the key's two slots begin."""
-    return (low ^ low >> 31 ^ high * 0x1E3779B97F4A7C15 ^ high >> 37) * SCRAMBLE >> 32 & len(slots) - 64
+    return low * SCRAMBLE + high * 0x1E3779B97F4A7C15 >> 38 & len(slots) - 64
 
 
 @inlined
 def slot_of(slots: Bytes, line: int, low: int, high: int) -> tuple[int, int]:
-    """The slot that holds the key if either does, and the size of its ids: more than any if it does not."""
-    slot = line + SLOT_BYTES * ((load(slots, line) ^ low | load(slots, line + 8) ^ high) != 0)
+    """The first slot whose key begins alike, and the size of its ids: more than any if it is another key."""
+    slot = line + SLOT_BYTES * (load(slots, line) != low)
     differs = (load(slots, slot) ^ low | load(slots, slot + 8) ^ high) != 0
     return slot, load(slots, slot + 24) >> 48 | differs << 8
 

@@ -24,6 +24,7 @@ from dasktok.kernel.frame import (
     LONGEST_FORM,
     PLAIN_TEXT,
     SLOT_BYTES,
+    WINDOW,
     Entry,
     Family,
     Frame,
@@ -36,7 +37,6 @@ MOST_RANGES = 4  # of the first two bytes of added tokens, which the loops look 
 MOST_ROWS = 1 << 22  # of a trie, whose keys hold a row's number and a byte in 31 bits
 SLOTS = 1 << 21
 ARENA_BYTES = 32 << 20
-MOST_PIECES = 1024  # more than the loops cut at once
 
 
 class AddedToken(msgspec.Struct):
@@ -206,7 +206,7 @@ class Loops:
     def __init__(self, tables: Mapping[str, Any]) -> None:
         self._kernel, self._frame = loading.load(), Frame(**tables)
         self._frame.set(slots=_in_huge_pages(SLOTS * SLOT_BYTES), arena=_in_huge_pages(ARENA_BYTES))
-        self._frame.reserve(cuts=MOST_PIECES, keys=3 * MOST_PIECES)
+        self._frame.reserve(kinds=WINDOW + SLACK, cuts=WINDOW + SLACK, keys=3 * (WINDOW + SLACK))
         self._width, self._is_bpe = tables["width"], tables["family"] <= Family.CHARACTER_BPE
         self.dtype = np.dtype(f"<u{self._width}")
 
