@@ -17,6 +17,7 @@ from distributed.system import MEMORY_LIMIT
 
 from dasktok.clusters.base import SCHEDULER_OPTIONS, WORKER_SETUP, Cluster, allow_open_files, through_jupyterhub
 from dasktok.clusters.dask_internals import LOOPBACK, OwnCluster, QuietNanny, adaptive_maximum
+from dasktok.clusters.security import keys_in_memory
 from dasktok.core.units import counted
 from dasktok.display.page import defer_dashboard
 from dasktok.errors import ClusterError, UsageError
@@ -75,7 +76,7 @@ class Local(Cluster):
         cluster = local_cluster(
             memory_limit=self._memory // self.size,
             host=LOOPBACK,
-            security=True,
+            security=keys_in_memory(),
             scheduler_kwargs={**SCHEDULER_OPTIONS, "dashboard": False},
         )
         self._cluster = self._cleanup.enter_context(cluster)

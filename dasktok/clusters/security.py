@@ -1,6 +1,7 @@
 """Keeps other users out: throw-away TLS keys for the cluster, and a token for the dashboard, as in Jupyter."""
 
 import contextlib
+import datetime
 import hmac
 import os
 import secrets
@@ -16,6 +17,11 @@ from tornado import httputil, web
 from dasktok.errors import ClusterError
 
 PREFIX = ".dasktok-keys-"
+FILES = "cert.pem", "key.pem"
+
+
+def keys_in_memory() -> Security:
+    return _for_every_role(*_new_keys())
 
 
 @contextlib.contextmanager
@@ -29,18 +35,38 @@ def throwaway_keys(parent: str | os.PathLike[str], label: str = "") -> Iterator[
             "can write to and the nodes can see, or name one as shared-temp-directory in jobqueue.yaml."
         ) from None
     with temporary:
-        folder, made = Path(temporary.name).absolute(), Security.temporary()
-        for name, content in (("cert.pem", made.tls_ca_file), ("key.pem", made.tls_worker_key)):
+        folder = Path(temporary.name).absolute()
+        for name, content in zip(FILES, _new_keys(), strict=True):
             (folder / name).touch(0o600)
             (folder / name).write_text(content)
         yield keys_in(folder)
 
 
 def keys_in(folder: Path) -> Security:
-    """The keys that `throwaway_keys` put in this folder, which serve every role."""
-    roles = ("client", "scheduler", "worker")
-    files = {f"tls_{role}_{part}": str(folder / f"{part}.pem") for role in roles for part in ("cert", "key")}
-    return Security(require_encryption=True, tls_ca_file=str(folder / "cert.pem"), **files)
+    """The keys that `throwaway_keys` put in this folder."""
+    return _for_every_role(*(str(folder / name) for name in FILES))
+
+
+def _for_every_role(certificate: str, key: str) -> Security:
+    roles, parts = ("client", "scheduler", "worker"), {"cert": certificate, "key": key}
+    fields = {f"tls_{role}_{part}": value for role in roles for part, value in parts.items()}
+    return Security(require_encryption=True, tls_ca_file=certificate, **fields)
+
+
+def _new_keys() -> tuple[str, str]:
+    """A self-signed certificate and its key, as PEM. The RSA of `Security.temporary` would slow every start."""
+    from cryptography import x509  # the workers never need it
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=dask-internal")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    # It is valid from yesterday, as a node's clock may be behind.
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+    certificate = unsigned.not_valid_before(now - day).not_valid_after(now + 365 * day).sign(key, hashes.SHA256())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return certificate.public_bytes(Encoding.PEM).decode(), private.decode()
 
 
 def require_token(server: Any) -> str:
