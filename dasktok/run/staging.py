@@ -105,7 +105,7 @@ def _path_of(file: InputFile) -> str:
 
 
 def _without_secrets(source: Source) -> Source:
-    files = tuple(replace(file, url=file.name) for file in source.files)
+    files = tuple(file.replace(url=file.name) for file in source.files)
     return replace(source, files=files, left_out=tuple(map(redacted, source.left_out)))
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, Self
 
+import msgspec
+
 from dasktok.core.ledger import StageCounts
 from dasktok.options.input_formats import INPUT_FORMATS
 from dasktok.stores import Entry, redacted
@@ -16,8 +18,8 @@ FINER = 6
 SMALLEST_FINE = 4_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class InputFile:
+# An input may have a million files. Structs are several times as fast as dataclasses to make, compare and send.
+class InputFile(msgspec.Struct, frozen=True, gc=False):
     url: str
     size: int
     version: str  # changes when the content does
@@ -39,6 +41,9 @@ class InputFile:
     def is_in_memory(self) -> bool:
         """Whether this file stands for a Python object."""
         return self.url.startswith("<")
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
@@ -87,11 +92,10 @@ def named_as_json_lines(url: str) -> bool:
 
 def _plain_name(url: str) -> str:
     name = redacted(url).lower().rpartition("/")[2]
-    return name.rpartition(".")[0] if named_as_compressed(url) else name
+    return name.rpartition(".")[0] if name.endswith(COMPRESSED_ENDINGS) else name
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(msgspec.Struct, frozen=True, gc=False):
     """A range of a file's stored bytes. It owns the lines or row groups that start in it."""
 
     file_index: int

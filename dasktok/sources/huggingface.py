@@ -109,7 +109,7 @@ def _of_repository(name: str, asked: InputOptions, find: Callable[[list[str]], F
     options = reader_options(builder, name, asked)
 
     def files(urls: list[str]) -> Files:
-        return [replace(file, options=options) for file in find(urls)] if urls else []
+        return [file.replace(options=options) for file in find(urls)] if urls else []
 
     splits = {str(known): partial(files, list(urls)) for known, urls in builder.config.data_files.items()}
     origin = DatasetOrigin(name, builder.config.name, split, None if name.startswith("/") else builder.hash)
@@ -307,5 +307,5 @@ def _files_of(term: Term, files: Files, reading: ReadOptions) -> Iterator[InputF
         rows = known[number] if known else count_rows(file, reading, math.inf if stop is None else stop)
         end = rows if stop is None else min(rows, stop)
         if start < end:
-            yield file if end - start == rows else replace(file, rows=(start, end))
+            yield file if end - start == rows else file.replace(rows=(start, end))
         start, stop = max(0, start - rows), None if stop is None else stop - rows

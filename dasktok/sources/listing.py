@@ -50,12 +50,12 @@ _WORK_FILE = re.compile(
     r"(.*)\.shards/(plans/\w+\.json|leases/lease-\d+\.json|[0-9a-f]{12}/(records/|tokenizer\.json))"
 )
 # The names that output can have. They only tell where to look for a manifest that the listing does not hold.
-_AFTER_PREFIX = re.compile(
+_AFTER_PREFIX = (
     "|".join(map(re.escape, (*SIDE_ENDINGS, CARD_ENDING, TOKENIZER_ENDING)))
     + rf"|({ANY_STEM.pattern})({'|'.join(map(re.escape, ANY_ENDING))})"
     + r"|(/\w+)?/(index\.json|meta\.pkl)|\.tokenizer/[^/]+"
 )
-_CUT = re.compile("[_./]")
+_PREFIX_END = re.compile(rf"(?=[_./])(?=(?:{_AFTER_PREFIX})\Z)")
 _LOGS = {
     "Delta": re.compile(r"(.*?)/_delta_log(/|$)"),
     "Hudi": re.compile(r"(.*?)/\.hoodie(/|$)"),
@@ -286,8 +286,7 @@ class OwnFiles:
             return self._owners[url]
         if ".shards/" in url:
             return next((prefix for folder, prefix in self._work_folders.items() if url.startswith(folder)), None)
-        cuts = (cut.start() for cut in _CUT.finditer(url, len(url.rsplit("/", 3)[0])))
-        prefixes = (url[:at] for at in cuts if _AFTER_PREFIX.fullmatch(url, at))
+        prefixes = (url[: end.start()] for end in _PREFIX_END.finditer(url, len(url.rsplit("/", 3)[0])))
         return next((prefix for prefix in prefixes if url in self._files_of(prefix)), None)
 
 

@@ -85,7 +85,7 @@ def staged_input(options: InputOptions, given: str, original: Callable[[], Sourc
         return None
     source, folder = found[0].source, folder_of(options.stage_dir)
     files = (
-        dataclasses.replace(file, url=f"{folder}/{copy.path}", origin=file.url, copy_version=version)
+        file.replace(url=f"{folder}/{copy.path}", origin=file.url, copy_version=version)
         for file, copy, version in zip(source.files, found[0].copies, found[1], strict=True)
     )
     return dataclasses.replace(source, files=tuple(files))
@@ -105,7 +105,7 @@ def _may_have_changed(source: Source, given: str, revision: str | None) -> bool:
 
 def _contents(source: Source) -> list[InputFile]:
     """The files, in a form that a new signature, or a commit that leaves them alone, does not change."""
-    return [dataclasses.replace(file, url=unpinned(file.name)) for file in source.files]
+    return [file.replace(url=unpinned(file.name)) for file in source.files]
 
 
 def tokenizer_place(name: str, commit: str) -> str:

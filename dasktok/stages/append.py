@@ -234,7 +234,7 @@ def _as_listed(
     marks = {(file.name.rpartition("/")[2], file.size, file.version): file for file in new if file.version}
     for each in held:
         if file := now.get(unpinned(each.source)):
-            files.append(file if file.name == each.source else replace(file, origin=each.source))
+            files.append(file if file.name == each.source else file.replace(origin=each.source))
         elif moved := marks.get((each.source.rpartition("/")[2], each.size, each.version)):
             raise _copy_of(moved.name, each.source)
         else:

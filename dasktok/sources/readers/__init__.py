@@ -195,7 +195,7 @@ def _ignores_lines(head: bytes) -> bool:
     if not text.startswith("{"):
         return False
     if not second_line:
-        return bool(re.search(r"\}\r+\{", text))
+        return "\r" in text and bool(re.search(r"\}\r+\{", text))
     return _reach(text, 0)[0] > second_line.end() and not _has_object_lines(head)
 
 

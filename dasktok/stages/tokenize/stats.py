@@ -2,13 +2,13 @@
 
 import itertools
 import logging
-import operator
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from dasktok.core.arrays import Tokens
 from dasktok.core.ledger import Ledger
@@ -73,8 +73,7 @@ class TokenWarnings:
         return messages
 
 
-@dataclass(frozen=True, slots=True)
-class Counts:
+class Counts(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What one file holds. What became of its rows is in the ledger. The tuples have an entry for each column."""
 
     file: int
@@ -97,12 +96,9 @@ class Counts:
         return summed([self, other], self.file)
 
 
-_values = operator.attrgetter(*Counts.__slots__)
-
-
 def summed(counts: Iterable[Counts], file: int = -1) -> Counts:
     """Sum counts a field at a time, which for many files is several times as fast as adding them in pairs."""
-    total, rest = _values(Counts(file)), map(_values, counts)
+    total, rest = astuple(Counts(file)), map(astuple, counts)
     while some := list(itertools.islice(rest, 4096)):
         total = tuple(
             tuple(map(sum, itertools.zip_longest(*own, fillvalue=0))) if isinstance(own[0], tuple) else sum(own)
@@ -149,13 +145,7 @@ class Packed(Sequence[T]):
         return self._unpack(self._items[at])
 
 
-def _packed(counts: Counts) -> bytes:
-    return msgspec.msgpack.encode(_values(counts))
-
-
-def _unpacked(data: bytes) -> Counts:
-    values: list[Any] = [tuple(each) if isinstance(each, list) else each for each in msgspec.msgpack.decode(data)]
-    return Counts(*values)
+_packed, _unpacked = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Counts).decode
 
 
 def pack_record(record: TokenizeRecord) -> bytes:

@@ -127,7 +127,7 @@ def _encoded_as_one(encoder: Encoder, config: TokenizeConfig, chunk: Chunk, grou
     ]
     counts[0] = _with_totals(counts[0], encoder, config, result)
     if isinstance(chunk.selection, First):
-        counts[0] = replace(counts[0], blank=int(blank_rows(read.batch, config.recipe).sum()))
+        counts[0] = msgspec.structs.replace(counts[0], blank=int(blank_rows(read.batch, config.recipe).sum()))
     places = [f" in {spans[each.span].file.name}" for each, _ in group]
     ledger = sum(map(RowBatch.ledger, kept, places), Ledger()).then("encode", len(documents), result.changes, places[0])
     warnings = [warning for batch in kept for warning in batch.warnings]
@@ -202,7 +202,7 @@ def _with_totals(counts: Counts, encoder: Encoder, config: TokenizeConfig, resul
         zip(*map(encoder.token_stats.of, result.encoded), strict=True) if encoder.token_stats else ((), ())
     )
     cells = result.batch.keeping(result.places).cells if config.renumbers else result.batch.cells
-    return replace(
+    return msgspec.structs.replace(
         counts,
         empty=tuple(encoder.count_empty(own, result.documents[fields.sequences(at)]) for at, own in enumerate(cells)),
         unknown=unknown,
