@@ -112,7 +112,7 @@ class Driver:
             self._runtime.tracker.begin("tokenize", self._source.size)
             self._emitting = iter(()) if count else self._emit_in_order()
             self._record(self._chunks)
-        records = Packed((pack_record(self._whole(chunk)) for chunk in self._chunks), unpack_record)
+        records = Packed(map(self._packed_whole, self._chunks), unpack_record)
         self._skipped.check_limit(records, complete=True)
         self._warnings.warn()
         return records
@@ -258,6 +258,10 @@ class Driver:
     def _whole(self, chunk: Chunk) -> TokenizeRecord:
         record = self._stored(chunk.name)
         return as_one_record(record, self._spooled(chunk)) if record.stats.spools else record
+
+    def _packed_whole(self, chunk: Chunk) -> bytes:
+        """The record's own bytes if it was not unpacked, so that the driver does not hold it twice."""
+        return pack_record(self._whole(chunk)) if self._stored(chunk.name).stats.spools else self._records[chunk.name]
 
     def shards_written(self) -> int:
         """Count the output's shards that this run wrote, and did not reuse."""
