@@ -57,10 +57,22 @@ class Runtime:
     def id(self) -> str:
         return self.tracker.run_id
 
-    def map(self, name: str, task: Callable[..., T], calls: Sequence[tuple]) -> list[T]:
-        """Call `task` on the cluster with each tuple of arguments, showing progress under `name`."""
+    def map(self, name: str, task: Callable[..., T], calls: Sequence[tuple], output: str | None = None) -> list[T]:
+        """Call `task` on the cluster with each tuple of arguments, showing progress under `name`.
+
+        If the results are records whose shards are the stage's whole output, `output` is their folder, and they are
+        emitted as they come.
+        """
         self.tracker.begin(name, len(calls), "tasks")
-        return self.executor.call_groups(name, task, [calls], lambda *_: self.tracker.advance(1))[0]
+        results, early = list[Any](), dict[int, T]()
+        for at, result in self.executor.calls(name, task, calls):
+            early[at] = result
+            self.tracker.advance(1)
+            while len(results) in early:
+                results.append(early.pop(len(results)))
+                if output:
+                    self.emit_shards(PlacedShard(shard, output) for shard in results[-1].shards)
+        return results
 
     def folder(self, stage: "Stage", shards: ShardSet) -> str:
         """Name the folder for a stage's work on these shards. A rerun with the same of both finds its records there."""
@@ -150,21 +162,23 @@ def map_shards(stage: Stage, change: Change, shards: ShardSet, runtime: Runtime)
 
 
 def changed_pairs(
-    name: str, work: Sequence[tuple[Change, Pair]], folder: str, runtime: Runtime, renumber: bool = True
-) -> tuple[list[PlacedShard], Changes]:
-    calls = [(change, pair, renumber, folder, number, runtime.id) for number, (change, pair) in enumerate(work)]
-    return shards_of_tasks(name, _map_task, calls, folder, runtime, [pair[0].source for _, pair in work])
-
-
-def shards_of_tasks(
     name: str,
-    task: Callable[..., TaskRecord[Changes]],
-    calls: Sequence[tuple],
+    work: Sequence[tuple[Change, Pair]],
     folder: str,
     runtime: Runtime,
-    sources: Sequence[int] = (),
+    renumber: bool = True,
+    is_output: bool = False,
 ) -> tuple[list[PlacedShard], Changes]:
-    records = runtime.map(name, task, calls)
+    """Apply to each pair its change. With `is_output`, the new shards are the stage's whole output."""
+    calls = [(change, pair, renumber, folder, number, runtime.id) for number, (change, pair) in enumerate(work)]
+    records = runtime.map(name, _map_task, calls, folder if is_output else None)
+    return shards_of(records, folder, [pair[0].source for _, pair in work])
+
+
+def shards_of(
+    records: Sequence[TaskRecord[Changes]], folder: str, sources: Sequence[int] = ()
+) -> tuple[list[PlacedShard], Changes]:
+    """The records' shards, and their counts. `sources` has the dataset that each one's documents came from."""
     shards = [
         PlacedShard(shard, folder, source=source)
         for record, source in zip(records, sources or [0] * len(records), strict=True)

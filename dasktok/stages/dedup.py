@@ -151,7 +151,7 @@ class Dedup:
         flags, found = self.compared(shards, runtime)
         changes = (functools.partial(_without_copies, flag) for flag in flags)
         work = list(zip(changes, pairs(shards.shards), strict=True))
-        kept, dropped = changed_pairs(self.name, work, runtime.folder(self, shards), runtime)
+        kept, dropped = changed_pairs(self.name, work, runtime.folder(self, shards), runtime, is_output=True)
         return shards.changed(kept), dropped + found
 
     def compared(self, shards: ShardSet, runtime: Runtime) -> tuple[list[Flag], Changes]:

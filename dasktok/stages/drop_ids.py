@@ -122,7 +122,8 @@ class DropIds:
         sources = Stored.of(SourceRows.of(shards.provenance.inputs), SourceRows, folder)
         dropping = Dropping("listed", sources, self._dedup.hashing(shards) if self._dedup else None)
         calls = [(dropping, listed, pair, folder, number, runtime.id) for number, pair in enumerate(runs)]
-        return after_dropping(shards, [pair[0].source for pair in runs], runtime.map(self.name, _drop, calls), folder)
+        records = runtime.map(self.name, _drop, calls, output=folder)
+        return after_dropping(shards, [pair[0].source for pair in runs], records, folder)
 
 
 def _drop(

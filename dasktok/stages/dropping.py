@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from dasktok.core.arrays import running_total
 from dasktok.core.ledger import Changes
 from dasktok.formats.manifest import DROPPED_ENDING, HASHES_ENDING, Input
+from dasktok.stages.base import shards_of
 from dasktok.stages.hashing import Hashing
 from dasktok.stages.lengths import keeping
 from dasktok.stages.shards import (
     Blob,
     Documents,
-    PlacedShard,
     Shard,
     ShardSet,
     Stored,
@@ -94,14 +94,10 @@ def after_dropping(
     shards: ShardSet, sources: Sequence[int], records: Sequence[TaskRecord[Changes]], folder: str
 ) -> tuple[ShardSet, Changes]:
     """The set that the tasks' records describe. `sources` has the dataset that each task's documents came from."""
-    kept = [
-        PlacedShard(shard, folder, source=source)
-        for record, source in zip(records, sources, strict=True)
-        for shard in record.shards
-    ]
+    kept, changes = shards_of(records, folder, sources)
     lists = {
         ending: [*shards.lists.get(ending, ()), *pieces_named(ending, records, folder)]
         for ending in (DROPPED_ENDING, HASHES_ENDING)
     }
     after = dataclasses.replace(shards.changed(kept), lists={**shards.lists, **lists})
-    return after, sum((record.stats for record in records), Changes())
+    return after, changes

@@ -15,7 +15,7 @@ from dasktok.core.ledger import Changes
 from dasktok.core.order import Order
 from dasktok.errors import InputError
 from dasktok.options import Job
-from dasktok.stages.base import Runtime, shards_of_tasks
+from dasktok.stages.base import Runtime, shards_of
 from dasktok.stages.shards import (
     Documents,
     PlacedShard,
@@ -183,7 +183,7 @@ class Pack:
             remainder = tokens - self.packing.usable(tokens)
             changes += Changes({"remainder": _documents_within(side, remainder)}, notes={"remainder_tokens": remainder})
         calls = [(self.packing, windows, folder, number, runtime.id) for number, windows in enumerate(tasks)]
-        packed, own = shards_of_tasks(self.name, pack_windows, calls, folder, runtime)
+        packed, own = shards_of(runtime.map(self.name, pack_windows, calls), folder)
         empty = Changes({"empty": sum(placed.shard.empty[0] for placed in shards.shards)})
         return dataclasses.replace(shards, shards=packed), changes + own + empty
 

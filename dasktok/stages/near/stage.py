@@ -183,7 +183,7 @@ class NearDedup:
             (judging, pair, flags[at], [(file, found[file.first]) for file in own[at]], folder, at, runtime.id)
             for at, pair in enumerate(runs)
         ]
-        records = runtime.map(self.name, judge_pair, calls)
+        records = runtime.map(self.name, judge_pair, calls, output=folder)
         after, changes = after_dropping(shards, [pair[0].source for pair in runs], records, folder)
 
         report = after.provenance.near_duplicates

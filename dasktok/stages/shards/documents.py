@@ -99,6 +99,8 @@ def _short_runs(values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.in
 
 def _long_runs(values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> NDArray:
     """Copies each run whole. An index for every token would take four times the tokens' own memory."""
+    breaks = starts[1:] != stops[:-1]  # neighbours are copied as one run
+    starts, stops = np.append(starts[:1], starts[1:][breaks]), np.append(stops[:-1][breaks], stops[-1:])
     return np.frombuffer(concatenated(views(values, starts, stops)), values.dtype)
 
 
