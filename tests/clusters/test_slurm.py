@@ -461,8 +461,9 @@ def write_recipe(output, tokenizer):
 
 
 def test_a_build_into_a_bucket_resumes_after_a_kill_with_one_set_of_jobs_for_each_try(
-    slurm, s3, small_tokenizer, client
+    slurm, two_accounts, small_tokenizer, client
 ):
+    s3, _ = two_accounts
     write_recipe(s3.url("tokens"), small_tokenizer)
     Path("hold").touch()
     before, flags = set(slurm.jobs("all")), ["build", "r.yaml", "--cluster", "slurm", "--jobs", 2, "--json"]

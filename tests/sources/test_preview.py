@@ -37,7 +37,7 @@ def test_check_says_what_is_wrong_with_a_file(tmp_path, name, data, message):
 
 
 def test_a_column_that_comes_late_is_no_error(tmp_path):
-    path = write(tmp_path / "a.jsonl", b'{"n": 1}\n' * 400_000 + jsonl(None))
+    path = write(tmp_path / "a.jsonl", (b'{"n": 1}' + b" " * 1000 + b"\n") * 4000 + jsonl(None))
     check(path)
     [part] = sources.partition(resolve(path), 1 << 30)
     seen = [batch.has_column[0] for batch in sources.read(part.spans[0], sources.ReadOptions(("text",)))]

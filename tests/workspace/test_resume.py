@@ -147,6 +147,7 @@ def test_an_input_that_changes_during_the_run_is_noticed(tokenize, source, monke
 
 
 def test_a_full_disk_is_explained_and_resumable(tokenize, source, in_process, monkeypatch):
+    monkeypatch.setattr("dasktok.workspace.lease.LAPSE_SECONDS", 2)  # a full disk cannot note that the hold has ended
     fsync, calls = os.fsync, iter(range(12))
 
     def full_soon(descriptor):
@@ -277,7 +278,7 @@ def test_overwrite_takes_in_an_edited_file_even_beside_leftover_shards(tokenize,
 def test_a_record_with_one_wrong_digit_is_not_believed(tokenize, source, stop_at):
     stop_at(MERGING, source)
     (path,) = Path("out/data.shards").glob("*/records/000001.json")
-    path.write_text(re.sub(r'"rows":\d+', '"rows":1', path.read_text()))
+    path.write_text(re.sub(r'"came_in":\d+', '"came_in":1', path.read_text()))
     assert tokenize(source).report.shards_written == 1
     assert digests("out/data") == digests("right/data")
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from importlib import import_module
 from json import JSONDecodeError, JSONDecoder  # in this package, the name `json` is a reader
 from typing import Any, Protocol, cast
@@ -162,6 +163,7 @@ def reader_by_magic(head: bytes) -> str | None:
     return None if reader == "json" and not _is_json(head) else reader
 
 
+@lru_cache(maxsize=1)  # every span of a file asks twice
 def is_json_lines(head: bytes) -> bool:
     """Whether a JSON file has one object on each line, and so can be cut at any line end."""
     return not (_IS_ARRAY(head) or _ignores_lines(head))
