@@ -77,9 +77,10 @@ def suggests_chat(names: Collection[str]) -> bool:
 
 def _shaped(row: Row, column: str | None) -> dict[str, Any]:
     _refuse_what_teaches_otherwise(row, column)
-    prompt, answers = _sides(row, column)
+    whole = None if column else next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None)
+    prompt, answers = _sides(row, column or whole)
     if prompt or not column:
-        _refuse_turns_left_out(row, column, [prompt, answers])
+        _refuse_turns_left_out(row, whole, [prompt, answers])
     system, variables = _text(row, "system"), _variables(row)
     try:
         tools = [tool for own in (row.get("tools"), row.get("functions")) for tool in tools_of(own)]
@@ -119,9 +120,11 @@ def _refuse_what_teaches_otherwise(row: Row, column: str | None) -> None:
         raise RowProblem(f"it is a preference pair, with `chosen` and `rejected` ({advice})")
 
 
-def _refuse_turns_left_out(row: Row, column: str | None, taken: Any) -> None:
-    """Refuse turns that lie beside the conversation. A column that only repeats some of it loses nothing."""
-    whole = None if column else next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None)
+def _refuse_turns_left_out(row: Row, whole: str | None, taken: Any) -> None:
+    """Refuse turns that lie beside the conversation. A column that only repeats some of it loses nothing.
+
+    `whole` is the column of messages, if the row's keys chose one.
+    """
     for name in ("history", "completion") if whole else ("history",):
         texts = list(_texts_in(parsed(row.get(name))))
         said = "\n".join(_texts_in(taken)) if texts else ""
@@ -144,7 +147,7 @@ def _sides(row: Row, column: str | None) -> tuple[list[Message] | str, list[Mess
     """Split a row into its prompt, which is only context, and the rest of the conversation."""
     if column in ("chosen", "rejected", "completion"):
         return _answering(row, column)
-    if column := column or next((name for name in SHAPES[:2] if not is_absent(records(row.get(name)))), None):
+    if column:
         return [], _messages(lookup(row, column), column)
     if row.get("prompt") is not None and row.get("completion") is not None and (row["prompt"] or row["completion"]):
         return _answering(row, "completion")

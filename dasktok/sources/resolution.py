@@ -94,12 +94,12 @@ def check_version(file: InputFile) -> None:
 
 
 def check_unchanged(options: InputOptions, output_prefix: str, source: Source) -> None:
-    """Raise if any file has changed. An input with latency is listed again, so that no file needs a request."""
+    """Raise if any file has changed. A remote input is listed again, so that no file needs a request."""
     if files := [file for file in source.files if _can_change(file)]:
         # Resolving would count a slice's rows again, or announce a staged copy again.
         is_listed = "[" not in (options.split or "") and not any(file.origin for file in files)
-        is_worth_it = store_for(files[0].url).has_latency(files[0].url)
-        listed = set(resolve(options, output_prefix).files if is_listed and is_worth_it else ())
+        on_disk = all(os.path.isabs(file.url) for file in files)
+        listed = set(resolve(options, output_prefix).files if is_listed and not on_disk else ())
         for file in files:
             if file not in listed:
                 check_version(file)
